@@ -1,0 +1,89 @@
+"""A Jupyter-first reinforcement-learning lab in JAX. A run = environment + learner + curriculum.
+
+This file is written by hand; every other module is exported from a notebook in nbs/api.
+Names load on first use, so that `import rlnb` is quick and changes nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from .analysis.evaluation import evaluate as evaluate
+    from .analysis.worst_case import worst_case as worst_case
+    from .core.advantages import gae as gae
+    from .core.errors import CheckpointError as CheckpointError
+    from .core.errors import NonFiniteError as NonFiniteError
+    from .core.learner import Decision as Decision
+    from .core.learner import Learner as Learner
+    from .core.learner import Update as Update
+    from .core.losses import ppo_loss as ppo_loss
+    from .core.options import option as option
+    from .core.policy import Policy as Policy
+    from .curricula.contract import Curriculum as Curriculum
+    from .curricula.contract import Plan as Plan
+    from .curricula.learnability import learnability as learnability
+    from .curricula.sfl import SFL as SFL
+    from .curricula.uniform import Uniform as Uniform
+    from .envs import probes as probes
+    from .envs import wrappers as wrappers
+    from .envs.catalog import load_levels as load_levels
+    from .envs.catalog import make as make
+    from .envs.check import check_env as check_env
+    from .envs.contract import Env as Env
+    from .envs.contract import Step as Step
+    from .envs.levels import LevelSet as LevelSet
+    from .experience.queue import LevelQueue as LevelQueue
+    from .learners.ppo import PPO as PPO
+    from .networks.actor_critic import Heads as Heads
+    from .runs.presets import preset as preset
+    from .runs.presets import presets as presets
+    from .runs.run import Run as Run
+    from .runs.run import load as load
+else:
+    # The module that holds each public name. A test compares it with the imports above.
+    _HOMES = {
+        "evaluate": "analysis.evaluation",
+        "worst_case": "analysis.worst_case",
+        "gae": "core.advantages",
+        "CheckpointError": "core.errors",
+        "NonFiniteError": "core.errors",
+        "Decision": "core.learner",
+        "Learner": "core.learner",
+        "Update": "core.learner",
+        "ppo_loss": "core.losses",
+        "option": "core.options",
+        "Policy": "core.policy",
+        "Curriculum": "curricula.contract",
+        "Plan": "curricula.contract",
+        "learnability": "curricula.learnability",
+        "SFL": "curricula.sfl",
+        "Uniform": "curricula.uniform",
+        "probes": "envs",
+        "wrappers": "envs",
+        "load_levels": "envs.catalog",
+        "make": "envs.catalog",
+        "check_env": "envs.check",
+        "Env": "envs.contract",
+        "Step": "envs.contract",
+        "LevelSet": "envs.levels",
+        "LevelQueue": "experience.queue",
+        "PPO": "learners.ppo",
+        "Heads": "networks.actor_critic",
+        "preset": "runs.presets",
+        "presets": "runs.presets",
+        "Run": "runs.run",
+        "load": "runs.run",
+    }
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rlnb' has no attribute {name!r}")
+        if _HOMES[name] == "envs":
+            return import_module(f".envs.{name}", __name__)
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
