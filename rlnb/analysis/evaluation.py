@@ -15,7 +15,7 @@ import pandas as pd
 from ..core.files import PathLike
 from ..core.options import checked
 from ..core.policy import Policy
-from ..core.seeds import key_for, root_key
+from ..core.seeds import key_for
 from ..core.trees import require_memory, take
 from ..envs.catalog import as_levels
 from ..envs.check import check_shapes
@@ -38,7 +38,7 @@ def plan_jobs(
     if head is not None and not policy.learner.has_heads:
         raise ValueError(f"{type(policy.learner).__name__} has one head, so leave out head=.")
     if levels is None:
-        levels, episodes = random_levels(env, key_for(root_key(seed), "levels"), episodes), 1
+        levels, episodes = random_levels(env, key_for(seed, "levels"), episodes), 1
     levels = as_levels(levels)
     require_memory(200 * len(levels) * episodes, "The table of episodes")
     rows = np.repeat(np.arange(len(levels), dtype=np.int32), episodes)
@@ -71,7 +71,7 @@ def evaluate(
     A learner with several heads is told `head`, one number or one per level, if it is given.
     """
     jobs, names = plan_jobs(env, policy, levels, episodes, seed, head)
-    key = key_for(root_key(seed), "episodes")
+    key = key_for(seed, "episodes")
     results = play_episodes(env, policy, key, jobs, "greedy" if greedy else "sample")
     return pd.DataFrame({"level": names} | episode_columns(results))
 

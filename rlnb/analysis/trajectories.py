@@ -17,7 +17,7 @@ from ..core.compiling import compiled, current_code
 from ..core.learner import Mode
 from ..core.options import checked
 from ..core.policy import Policy
-from ..core.seeds import key_for, root_key
+from ..core.seeds import key_for
 from ..core.spaces import to_env_action
 from ..core.transition import Transition
 from ..core.trees import concatenate, count_bytes, require_memory, select, take
@@ -55,10 +55,10 @@ class Trajectory:
         )
 
 # %% ../../nbs/api/analysis/trajectories.ipynb #694687d7
-_begin = compiled(begin)
+_begin = compiled.quickly(begin)
 
 
-@compiled
+@compiled.quickly
 def _record(env: Env, policy: Policy, key: jax.Array, actors: Actors, mode: Mode) -> Any:
     def step(actors: Actors, key: jax.Array) -> tuple[Actors, Any]:
         after, transition, _ = advance(env, policy, key, actors, mode)
@@ -83,13 +83,14 @@ def rollout(
     """`episodes` on each of `levels`, or on as many random ones, each cut after `max_steps`."""
     max_steps = checked("max_steps", max_steps, int, low=1)
     jobs, names = plan_jobs(env, policy, levels, episodes, seed, head)
-    key, ended = key_for(root_key(seed), "trajectories"), np.zeros(len(names), bool)
+    key, ended = key_for(seed, "trajectories"), np.zeros(len(names), bool)
     mode: Mode = "greedy" if greedy else "sample"
     pieces: list[Any] = []
     with current_code():
         first = actors = _begin(env, policy, key, take(jobs.levels, jobs.rows), jobs.tasks)
         while not ended.all() and 32 * len(pieces) < max_steps:
-            actors, piece = _record(env, policy, key_for(key, "piece", len(pieces)), actors, mode)
+            key = key_for(seed, "trajectories", 1 + len(pieces))
+            actors, piece = _record(env, policy, key, actors, mode)
             pieces.append(_to_host(piece))
             require_memory(3 * len(pieces) * count_bytes(piece), "Keeping these trajectories")
             ended |= pieces[-1][0].ended.any(0)
@@ -105,5 +106,5 @@ def rollout(
 def _to_host(tree: Any) -> Any:
     """NumPy arrays, but for random keys, which NumPy cannot hold."""
     return jax.tree.map(
-        lambda x: x if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else np.asarray(x), tree
+        lambda x: x if jax.numpy.issubdtype(x.dtype, jax.dtypes.prng_key) else np.asarray(x), tree
     )

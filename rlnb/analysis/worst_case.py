@@ -15,7 +15,7 @@ import pandas as pd
 from .evaluation import Levels, evaluate
 from ..core.options import checked
 from ..core.policy import Policy
-from ..core.seeds import key_for, root_key
+from ..core.seeds import key_for
 from ..envs.catalog import as_levels
 from ..envs.check import check_shapes
 from ..envs.contract import Env, random_levels
@@ -36,7 +36,7 @@ def worst_case(
     if check_shapes(env).success is None:
         raise ValueError(f"The worst case is by success, and the steps of {env!r} have none.")
     if isinstance(levels, int | float | np.integer):
-        key = key_for(root_key(seed), "worst case")
+        key = key_for(seed, "worst case")
         levels = random_levels(env, key, checked("levels", levels, int, low=1), solvable=True)
     levels = as_levels(levels)
     first_seed, second_seed = np.random.default_rng(seed).integers(2**63, size=2).tolist()

@@ -9,6 +9,7 @@ __all__ = ['MAX_FILE_BYTES', 'PathLike', 'read_text', 'shipped', 'MissingFileErr
 import codecs
 import os
 import re
+from importlib import resources
 from pathlib import Path
 
 from .errors import suggest
@@ -51,9 +52,7 @@ def read_text(path: PathLike) -> str:
 # %% ../../nbs/api/core/files.ipynb #65e7cba0
 def shipped(kind: str) -> dict[str, Path]:
     """The shipped files of a kind ("levels" or "presets"), by name."""
-    import rlnb
-
-    package = Path(rlnb.__file__).parent
+    package = Path(str(resources.files("rlnb")))
     root = package / "data" if (package / "data" / kind).is_dir() else package.parent / "data"
     return {path.stem: path for path in sorted((root / kind).glob("[!._]*.*"))}
 

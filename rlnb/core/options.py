@@ -11,7 +11,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
@@ -94,7 +94,7 @@ def checked(name: str, value: Any, hint: Any, **rule: float) -> Any:
     return _check(name, value, hint, rule)
 
 # %% ../../nbs/api/core/options.ipynb #c217779d
-def _identity(value: Any) -> Hashable:
+def _identity(value: Any) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return (type(value), value)
     if isinstance(value, tuple):

@@ -44,7 +44,7 @@ class SFLState(struct.PyTreeNode):
     refreshes: jax.Array
 
 
-@compiled
+@compiled.quickly
 def _solvable(env: Env, levels: Any) -> jax.Array:
     return jax.vmap(env.is_solvable)(levels)
 
@@ -84,7 +84,7 @@ class SFL(Uniform):
             vars(self)["extra_levels"] = as_levels(self.extra_levels)
         if self.buffer_size > self._drawn:
             raise ValueError(
-                f"buffer_size={self.buffer_size} is more than the {self._drawn} levels to choose from."
+                f"buffer_size={self.buffer_size} is more than the {self._drawn} levels drawn."
             )
 
     @property
@@ -155,14 +155,14 @@ class SFL(Uniform):
         else:
             levels = jax.device_get(random_levels(env, draw_key, self._drawn).arrays)
         shortlist = max(self.shortlist, self.buffer_size)
-        sample = max(1, shortlist // 4)
+        sample = max(1, shortlist // 2)
         if self.screen_steps is None or self._drawn <= sample + shortlist:
             return levels, self._drawn, 0
         rest = take(levels, slice(sample, None))
         wins = count_wins(env, policy, play_key, rest, self.screen_steps).wins
         hardest = sample + best_first(-wins, self._hopeless(env, rest))[:shortlist]
-        rows = np.concatenate([np.arange(sample), hardest])
-        return take(levels, rows), sample, len(wins) * self.screen_steps
+        passed = np.concatenate([np.arange(sample), hardest])
+        return take(levels, passed), sample, len(wins) * self.screen_steps
 
     def refresh(self, state: SFLState, key: jax.Array, env: Env, policy: Policy) -> Refreshed:
         keys = jax.random.split(key, 4)
@@ -189,7 +189,7 @@ class SFL(Uniform):
         before = count_wins(env, policy, keys[3], chosen, self.score_steps)
         metrics |= summarize("selected", take(outcomes, best)) | _means(before, "before")
         scores = np.concatenate([scores[best], self.scores(before)[len(best) :]])
-        state = SFLState(*jax.device_put((chosen, before, scores)), state.refreshes + 1)
+        state = jax.device_put(SFLState(chosen, before, jnp.asarray(scores), state.refreshes + 1))
         return Refreshed(state, metrics, screening + (looks + len(scores)) * self.score_steps)
 
     def buffer(self, state: SFLState, env: Env) -> Buffer:

@@ -19,6 +19,14 @@ from .maze_text import parse_mazes
 # The module of rlnb.envs that defines each class.
 ENVIRONMENTS = {
     "Maze": "maze",
+    "CartPole": "classic",
+    "Acrobot": "classic",
+    "Pendulum": "classic",
+    "Road": "road",
+    "Empty": "gridworlds",
+    "Crossing": "gridworlds",
+    "DoorKey": "gridworlds",
+    "FourRooms": "gridworlds",
 }
 
 # %% ../../nbs/api/envs/catalog.ipynb #d5ae99ef

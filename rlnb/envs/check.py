@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from ..core.compiling import compiled, current_code
-from ..core.seeds import root_key
+from ..core.seeds import key_for
 from ..core.spaces import map_space, zeros
 from ..core.trees import select, take
 from .contract import Env, Step
@@ -68,7 +68,8 @@ def check_shapes(env: Env) -> Step:
     if missing := [name for name in env.outcomes if name not in info]:
         raise ValueError(f"{env!r} lists the outcome {missing[0]!r}, which Step.info lacks.")
     flags = {name: getattr(step, name) for name in ("terminated", "truncated", "success")}
-    for name, x in (flags | {"reward": step.reward} | {n: info[n] for n in env.outcomes}).items():
+    scalars: dict[str, Any] = flags | {"reward": step.reward} | {n: info[n] for n in env.outcomes}
+    for name, x in scalars.items():
         if (x is not None or name != "success") and getattr(x, "shape", None) != ():
             raise ValueError(f"{env!r}: a step's {name} must be one number, not {_layout(x)}.")
         if x is not None and name in flags and x.dtype != bool:
@@ -79,10 +80,10 @@ def check_shapes(env: Env) -> Step:
     return step
 
 # %% ../../nbs/api/envs/check.ipynb #15cfc419
-@compiled
+@compiled.quickly
 def _play(env: Env, key: jax.Array, actions: jax.Array) -> tuple[Any, Any, Step, jax.Array]:
     def episode(key: jax.Array, actions: jax.Array) -> tuple[Any, Any, Step, jax.Array]:
-        def advance(carry: Any, row: Any) -> tuple[Any, tuple[Step, jax.Array]]:
+        def advance(carry: Any, row: Any) -> tuple[Any, Any]:
             state, live = carry
             after, step = env.step(row[0], state, row[1])
             goes_on = live & ~jnp.logical_or(step.terminated, step.truncated)
@@ -123,8 +124,8 @@ def check_env(env: Env, *, steps: int = 2000, seed: int = 0) -> None:
     plays = []
     for _ in range(2):  # Each visit traces the code afresh, which shows hidden state.
         with current_code():
-            plays.append(_play(env, root_key(seed), jnp.asarray(actions)))
-    state, first_obs, played, live = plays[0][0], *jax.device_get(plays[0][1:])
+            plays.append(_play(env, key_for(seed, "check"), jnp.asarray(actions)))
+    state, (first_obs, played, live) = plays[0][0], jax.device_get(plays[0][1:])
     seen = take(played, live)
     for obs in (first_obs, seen.obs):
         map_space(lambda part, x: _check_members(env, part, x), env.observation_space, obs)

@@ -17,7 +17,7 @@ from flax import struct
 
 from ..core.compiling import compiled, current_code
 from ..core.options import checked
-from ..core.seeds import root_key
+from ..core.seeds import key_for
 from ..core.spaces import Spaces
 from ..core.transition import Transition
 from ..core.trees import concatenate
@@ -105,12 +105,12 @@ class Env(ABC):
 
     def sample_levels(self, n: int, seed: int = 0, *, solvable: bool = False) -> LevelSet:
         """A set of `n` random levels, if wanted only solvable ones."""
-        return random_levels(self, root_key(seed), checked("n", n, int, low=1), solvable)
+        return random_levels(self, key_for(seed, "sample"), checked("n", n, int, low=1), solvable)
 
     def accept_levels(self, levels: LevelSet) -> Any:
         """The arrays of `levels` as this environment plays them, or a ValueError."""
         ours = jax.eval_shape(self.sample_level, jax.random.key(0))
-        if jax.tree.structure(ours) != jax.tree.structure(levels.arrays):
+        if len({jax.tree.structure(ours), jax.tree.structure(levels.arrays)}) > 1:
             raise ValueError(f"These are levels of {levels.env!r}, which {self!r} cannot play.")
         return levels.arrays
 
@@ -157,7 +157,7 @@ def draw_where(
     return kept, filled >= count
 
 
-@compiled
+@compiled.quickly
 def _draw(env: Env, key: jax.Array, count: int, solvable: bool) -> tuple[Any, jax.Array]:
     if solvable:
         return draw_where(env.draw_levels, env.is_solvable, key, count)

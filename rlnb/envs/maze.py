@@ -25,6 +25,7 @@ from rlnb.envs.grid import (
     connected,
     distances,
     look_up,
+    random_bits,
     random_cell,
     view_cells,
 )
@@ -37,13 +38,12 @@ VIEW = 5
 # %% ../../nbs/api/envs/maze.ipynb #7d7b98c0
 def random_maze(key: jax.Array, size: int, walls: int) -> MazeLevel:
     """A level with up to `walls` walls, which may be unsolvable."""
-    wall_key, agent_key, turn_key, goal_key = jax.random.split(key, 4)
-    drawn = jax.random.randint(wall_key, (walls,), 0, size * size)
+    bits = random_bits(key, 3 + walls)
+    drawn = bits[3:] % (size * size)
     grid = jnp.zeros(size * size, bool).at[drawn].set(True).reshape(size, size)
-    agent = random_cell(agent_key, ~grid)
-    goal = random_cell(goal_key, ~grid & ~cell_mask(grid.shape, agent))
-    direction = jax.random.randint(turn_key, (), 0, 4, jnp.int32)
-    return MazeLevel(grid, agent, direction, goal, jnp.full(2, size, jnp.int32))
+    agent = random_cell(bits[0], ~grid)
+    goal = random_cell(bits[1], ~grid & ~cell_mask(grid.shape, agent))
+    return MazeLevel(grid, agent, bits[2] % 4, goal, jnp.full(2, size, jnp.int32))
 
 
 def shortest_path(level: MazeLevel) -> jax.Array:
@@ -53,15 +53,13 @@ def shortest_path(level: MazeLevel) -> jax.Array:
 # %% ../../nbs/api/envs/maze.ipynb #143790cd
 def mutate_maze(key: jax.Array, level: MazeLevel) -> MazeLevel:
     """`level` with one edit."""
-    kind_key, cell_key, turn_key = jax.random.split(key, 3)
-    shape = level.walls.shape
+    bits, shape = random_bits(key, 3), level.walls.shape
     inside = (jnp.arange(shape[0]) < level.size[0])[:, None] & (
         jnp.arange(shape[1]) < level.size[1]
     )
     editable = inside & ~cell_mask(shape, level.agent) & ~cell_mask(shape, level.goal)
-    cell, kind = random_cell(cell_key, editable), jax.random.randint(kind_key, (), 0, 10)
+    cell, kind, direction = random_cell(bits[0], editable), bits[1] % 10, bits[2] % 4
     cleared = level.replace(walls=level.walls & ~cell_mask(shape, cell))
-    direction = jax.random.randint(turn_key, (), 0, 4, jnp.int32)
     edited = level.replace(walls=level.walls ^ cell_mask(shape, cell))
     edited = select(kind == 0, cleared.replace(goal=cell), edited)
     edited = select(kind == 1, cleared.replace(agent=cell, direction=direction), edited)
@@ -169,7 +167,7 @@ class Maze(Options, Env):
 def _picture(state: MazeState, show_view: bool) -> np.ndarray:
     height, width = state.level.size
     walls = np.pad(state.level.walls[:height, :width], 1, constant_values=True)
-    offsets = np.stack(np.indices(walls.shape), -1) - 1 - state.position
+    offsets = np.moveaxis(np.indices(walls.shape), 0, -1) - 1 - state.position
     ahead, aside = (offsets @ HEADINGS[(state.direction + turn) % 4] for turn in (0, 1))
     seen = show_view & (ahead >= 0) & (ahead < VIEW) & (np.abs(aside) <= VIEW // 2)
     colors = np.array([tiles.FLOOR, tiles.SEEN, tiles.WALL])[np.where(walls, 2, seen)]

@@ -32,7 +32,7 @@ class _Probe(Options, Env):
         return gym.Discrete(2)
 
     def sample_level(self, key: jax.Array) -> jax.Array:
-        return jnp.int32(0)
+        return jnp.zeros((), jnp.int32)
 
     def reset(self, key: jax.Array, level: jax.Array) -> tuple[Any, jax.Array]:
         return level, _obs(level)

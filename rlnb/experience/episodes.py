@@ -48,7 +48,7 @@ def _take_up(env: Env, policy: Policy, key: jax.Array, jobs: Jobs, numbers: jax.
     return begin(env, policy, key, take(jobs.levels, jobs.rows[known]), jobs.tasks[known], numbers)
 
 
-@compiled
+@compiled.quickly
 def _start(env: Env, policy: Policy, key: jax.Array, jobs: Jobs, mode: Mode) -> _Play:
     count = len(jobs.rows)
     actors = _take_up(env, policy, key, jobs, jnp.arange(block_size(count), dtype=jnp.int32))
@@ -72,7 +72,7 @@ def _play_on(
         fresh = _take_up(env, policy, reset_key, jobs, jnp.where(done, numbers, actors.label))
         return _Play(select(episodes.ended, fresh, actors), results, play.steps + 1)
 
-    def busy(play: _Play) -> jax.Array:
+    def busy(play: _Play) -> Any:
         return (play.steps < until) & (play.actors.label < count).any()
 
     return jax.lax.while_loop(busy, step, play)

@@ -6,7 +6,6 @@
 __all__ = ['Outcomes', 'block_size', 'count_wins']
 
 # %% ../../nbs/api/experience/scoring.ipynb #c3626a6a
-import math
 from typing import Any
 
 import jax
@@ -36,12 +35,11 @@ class Outcomes(struct.PyTreeNode):
 
 
 def block_size(jobs: int) -> int:
-    """How many environments to step at once: even blocks that fit a CPU's cache or fill a GPU."""
-    most = 512 if jax.default_backend() == "cpu" else 32_768
-    return math.ceil(jobs / math.ceil(jobs / most))
+    """How many environments to step at once: enough to fit a CPU's cache, or to fill a GPU."""
+    return min(jobs, 128 if jax.default_backend() == "cpu" else 32_768)
 
 # %% ../../nbs/api/experience/scoring.ipynb #9aad6dbf
-@compiled
+@compiled.quickly
 def _start(env: Env, policy: Policy, key: jax.Array, levels: Any) -> tuple[Actors, Outcomes]:
     actors = begin(env, policy, key, levels)
     return actors, Outcomes(actors.episode_length, actors.episode_length, actors.episode_return)
@@ -76,4 +74,5 @@ def count_wins(env: Env, policy: Policy, key: jax.Array, levels: Any, steps: int
                 span = np.array([piece.start, piece.stop], np.int32)
                 state = jax.block_until_ready(_play_on(env, policy, play_key, block, state, span))
             blocks.append(jax.device_get(state[1]))
-    return take(concatenate(blocks), slice(count))
+    outcomes: Outcomes = take(concatenate(blocks), slice(count))
+    return outcomes

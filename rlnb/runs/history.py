@@ -32,7 +32,8 @@ def _totals(reports: Report) -> tuple[dict[str, np.ndarray], dict[str, np.ndarra
         sums = np.bincount(updates[known], values[known], size)
         totals[name] = np.stack([sums, np.bincount(updates[known], minlength=size)], 1)
     totals["episodes"] = np.stack([np.bincount(updates, minlength=size), np.ones(size)], 1)
-    for name, values in [*reports.learner.items(), *reports.curriculum.items()]:
+    for name, given in [*reports.learner.items(), *reports.curriculum.items()]:
+        values = np.asarray(given)
         if name in totals or name in FIRST_COLUMNS:
             raise ValueError(f"Two columns of the metrics are called {name!r}. Rename yours.")
         known = ~np.isnan(values)

@@ -17,7 +17,7 @@ from ..core.arrays import from_named, to_named
 from ..core.errors import CheckpointError
 from ..core.normalizers import Normalizers
 from ..core.policy import Policy
-from ..core.seeds import root_key
+from ..core.seeds import key_for
 from ..core.trees import count_bytes, require_memory
 from .checkpoint import Checkpoint
 from .history import History, as_table
@@ -62,7 +62,7 @@ def world_shapes(recipe: Recipe) -> World:
     """The shapes of a run's arrays. Refuses a run that cannot fit, before allocating any."""
     if recipe.learner.batch_size >= 2**31:  # More than JAX can even give a shape.
         require_memory(16 * recipe.learner.batch_size, "A rollout")
-    shapes = create_world.shapes(recipe.parts, root_key(recipe.seed))
+    shapes = create_world.shapes(recipe.parts, key_for(recipe.seed, "start"))
     step = 2 * count_bytes(shapes.actors.percept) + count_bytes(shapes.actors.memory)
     require_memory(2 * count_bytes(shapes) + recipe.learner.rollout_steps * step, "This run")
     return shapes
@@ -86,7 +86,7 @@ def weights_of(policy: Policy) -> Arrays:
 def start(recipe: Recipe, weights: Arrays | None = None) -> Progress:
     """A run at step 0, with new weights or the given ones."""
     world_shapes(recipe)
-    world = create_world(recipe.parts, root_key(recipe.seed))
+    world = create_world(recipe.parts, key_for(recipe.seed, "start"))
     if weights is not None:
         wanted = _weights(world.learner.params, world.normalizers).items()
         try:

@@ -16,7 +16,6 @@ from ..core.compiling import compiled
 from ..core.learner import Learner, Update
 from ..core.normalizers import Normalizers
 from ..core.policy import Policy
-from ..core.seeds import key_for
 from ..core.transition import Rollout, Transition
 from ..core.trees import Tree, select
 from ..curricula.contract import Curriculum, Plan, Played
@@ -58,10 +57,10 @@ def firm(tree: Tree) -> Tree:
     return result
 
 
-@compiled
-def create_world(parts: Parts, root: jax.Array) -> World:
+@compiled.quickly
+def create_world(parts: Parts, key: jax.Array) -> World:
     """The state before the first update."""
-    env, learner, keys = parts.env, parts.learner, jax.random.split(key_for(root, "start"), 4)
+    env, learner, keys = parts.env, parts.learner, jax.random.split(key, 4)
     policy = Policy(learner, learner.init(keys[0], env.spaces), Normalizers(), env.spaces)
     curriculum = parts.curriculum.init(keys[1], env, learner)
     _, plan = parts.curriculum.plan(curriculum, keys[2], env, learner)
@@ -171,22 +170,22 @@ def one_update(
 # %% ../../nbs/api/runs/update.ipynb #b661785b
 @compiled
 def run_updates(
-    parts: Parts, world: World, root: jax.Array, numbers: Any, progress: Any, count: Any
+    parts: Parts, world: World, keys: jax.Array, progress: Any, count: Any
 ) -> tuple[World, Report, jax.Array]:
-    """Makes the first `count` of the updates `numbers`, and stops after one with a fault.
+    """Makes an update for each of the first `count` of `keys`, and stops after one with a fault.
 
-    Returns the world, a report with a row for each of `numbers`, and how many were made.
+    Returns the world, a report with a row for each key, and how many were made.
     """
     update = jax.jit(lambda world, key, progress: one_update(parts, world, key, progress))
 
     def step(carry: tuple[World, Report, jax.Array]) -> tuple[World, Report, jax.Array]:
         world, reports, made = carry
-        world, report = update(world, key_for(root, "update", numbers[made]), progress[made])
+        world, report = update(world, keys[made], progress[made])
         return world, jax.tree.map(lambda rows, x: rows.at[made].set(x), reports, report), made + 1
 
-    def going(carry: tuple[World, Report, jax.Array]) -> jax.Array:
+    def going(carry: tuple[World, Report, jax.Array]) -> Any:
         return (carry[2] < count) & (carry[1].fault[jnp.maximum(carry[2] - 1, 0)] == 0)
 
-    _, shapes = update.eval_shape(world, root, progress[0])
-    empty = jax.tree.map(lambda x: jnp.zeros((len(numbers), *x.shape), x.dtype), shapes)
+    _, shapes = update.eval_shape(world, keys[0], progress[0])
+    empty = jax.tree.map(lambda x: jnp.zeros((len(keys), *x.shape), x.dtype), shapes)
     return jax.lax.while_loop(going, step, (world, empty, jnp.int32(0)))

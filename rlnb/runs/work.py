@@ -15,7 +15,7 @@ import numpy as np
 from ..analysis.evaluation import evaluate, level_columns, mean_columns
 from ..core.errors import NonFiniteError
 from ..core.pacing import activity, next_multiple
-from ..core.seeds import key_for, root_key, words
+from ..core.seeds import key_for
 from ..core.trees import take
 from ..envs.contract import random_levels
 from ..envs.levels import LevelSet
@@ -68,8 +68,7 @@ def with_updates(
     world, reports, made = run_updates(
         recipe.parts,
         progress.world,
-        root_key(recipe.seed),
-        words(clock.updates + ahead),
+        key_for(recipe.seed, "update", clock.updates + ahead),
         used,
         np.int32(count),
     )
@@ -94,7 +93,7 @@ def with_updates(
 def with_refresh(recipe: Recipe, progress: Progress) -> Progress:
     """After the curriculum's refresh, and the learner's change of task if it asks for one."""
     world, clock = progress.world, progress.clock
-    key, task_key = jax.random.split(key_for(root_key(recipe.seed), "refresh", clock.updates))
+    key, task_key = jax.random.split(key_for(recipe.seed, "refresh", clock.updates))
     with activity("scoring levels"):
         policy = world.policy(recipe.parts)
         result = recipe.curriculum.refresh(world.curriculum, key, recipe.env, policy)
@@ -118,7 +117,7 @@ def with_evaluation(recipe: Recipe, progress: Progress) -> Progress:
     sets = [recipe.eval_levels] if isinstance(recipe.eval_levels, LevelSet) else []
     with activity("evaluating"):
         if recipe.eval_random_levels:
-            key = key_for(root_key(0), "fixed levels")
+            key = key_for(0, "fixed levels")
             sets.append(random_levels(env, key, recipe.eval_random_levels))
         for levels in sets:
             table = evaluate(

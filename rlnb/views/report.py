@@ -81,7 +81,7 @@ def _levels(env: Env, policy: Policy, named: LevelSet | None, buffer: Buffer | N
 
     sections = []
     if buffer is not None:
-        note = "The top of the curriculum's buffer at its last refresh, and the agent on the first four."
+        note = "The top of the curriculum's buffer, measured afresh, and the agent on four."
         gallery = figure_html(buffer.show(), "The top levels of the buffer")
         sections.append(_section("Learnable levels", note, gallery, video(buffer.levels[:4])))
     if named is not None:

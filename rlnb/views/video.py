@@ -104,5 +104,6 @@ def film(
     """An episode on each of `levels`, cut after 1,000 steps. `options` are those of `rollout`."""
     if not env.has("render"):
         raise ValueError(f"A video needs a render(state) method, and {env!r} has none.")
-    episodes = rollout(env, policy, levels, **{"max_steps": 1000} | options)
+    options.setdefault("max_steps", 1000)
+    episodes = rollout(env, policy, levels, **options)
     return Video(side_by_side(env, episodes, hold=round(fps / 2)), fps)

@@ -1,0 +1,44 @@
+"""Runs every notebook from top to bottom, each in a process of its own."""
+
+import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pytest
+from nbdev.test import test_nb as run_notebook
+
+run_notebook.__test__ = False
+NBS = Path(__file__).parents[1] / "nbs"
+NOTEBOOKS = sorted(x for x in NBS.rglob("*.ipynb") if ".ipynb_checkpoints" not in x.parts)
+
+# A process that has run JAX cannot fork. This server only imports it, to save seconds.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
+    ["nbdev.test", "pytest", "flax.linen", "optax", "distrax", "gymnasium", "pandas"]
+)
+
+
+def has_slow_cells(path):
+    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+    return any(line.strip() == "#| slow" for cell in cells for line in cell["source"])
+
+
+def passes(path, skip):
+    with ProcessPoolExecutor(1, FORKS) as pool:
+        return pool.submit(run_notebook, path, skip_flags=skip, cell_timeout=3600).result()[0]
+
+
+def name(path):
+    return path.relative_to(NBS).with_suffix("").as_posix()
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=name)
+def test_notebook(path):
+    assert passes(path, skip=["slow"]), f"To see the failing cell: nbdev-test {path}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", list(filter(has_slow_cells, NOTEBOOKS)), ids=name)
+def test_notebook_with_slow_cells(path):
+    assert passes(path, skip=[]), f"To see the failing cell: nbdev-test --flags slow {path}"

@@ -1,0 +1,51 @@
+"""The maze presets, the demo and the README's example."""
+
+import re
+
+import pytest
+from helpers import ROOT, python, start_command
+
+import rlnb
+
+
+def test_maze_presets_differ_in_the_curriculum_alone_and_work_at_any_budget():
+    sfl, dr = (rlnb.preset(name, steps=1, eval_random_levels=0) for name in ("maze-sfl", "maze-dr"))
+    assert (sfl.env, sfl.learner) == (dr.env, dr.learner) and dr.curriculum == rlnb.Uniform()
+    for run in (sfl, dr):
+        run.train(progress=False)
+        assert run.step == run.learner.batch_size and run.metrics["eval/success"].count() == 1
+    assert sfl.scoring_steps > 0 == dr.scoring_steps
+
+
+def test_a_scaled_down_paper_preset_learns():
+    network = {"num_envs": 32, "rollout_steps": 32, "rnn_size": 16, "lr": 4e-3}
+    scoring = {"num_levels": 128, "buffer_size": 32, "score_steps": 128, "refresh_every": 20}
+    maze = {"size": 5, "walls": 4, "max_steps": 16, "eval_levels": None, "eval_every": None}
+    run = rlnb.preset("maze-sfl-paper", steps=100 * 1024, **network, **scoring, **maze)
+    before = run.evaluate(episodes=500).success.mean()
+    after = run.train(progress=False).evaluate(episodes=500).success.mean()
+    assert before < 0.25 and after > 0.5
+    assert (run.metrics.buffer_share == 0.5).all()
+    assert run.scoring_steps == (5 * (128 + 32) + 4 * 32) * 128
+
+
+def readme_example():
+    return re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
+
+
+def test_the_readme_example_runs(tmp_path):
+    code, changed = re.subn(r"steps=[\d_e]+", "steps=1e4", readme_example())
+    assert changed == 1 and 0 <= float(python(code, cwd=tmp_path)) <= 1
+
+
+@pytest.mark.slow
+def test_the_readme_example_learns(tmp_path):
+    assert float(python(readme_example(), cwd=tmp_path)) > 0.8
+
+
+@pytest.mark.slow
+def test_the_demo_solves_95_percent_of_fresh_levels(tmp_path):
+    with start_command("demo", "--dir", tmp_path) as process:
+        output = process.stdout.read()
+    assert float(re.search(r"It solves ([\d.]+)%", output)[1]) >= 95
+    assert "Learnable levels" in (tmp_path / "report.html").read_text("utf-8")

@@ -1,0 +1,78 @@
+"""The package is the export of the notebooks, and both are fit to publish."""
+
+import ast
+import json
+import re
+import shutil
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from helpers import ROOT, python
+
+import rlnb
+
+NOTEBOOKS = [x for x in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in x.parts]
+
+
+def modules(root):
+    paths = (root / "rlnb").rglob("*.py")
+    return {path.relative_to(root).as_posix(): path.read_text(encoding="utf-8") for path in paths}
+
+
+def test_a_fresh_export_equals_the_package(tmp_path):
+    shutil.copytree(ROOT / "nbs", tmp_path / "nbs")
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    (tmp_path / "rlnb").mkdir()
+    shutil.copy(ROOT / "rlnb" / "__init__.py", tmp_path / "rlnb")
+    subprocess.run([Path(sys.executable).with_name("nbdev-export")], cwd=tmp_path, check=True)
+    exported, committed = modules(tmp_path), modules(ROOT)
+    assert sorted(committed) == sorted(exported), "A module has no notebook, or the reverse."
+    assert [name for name in exported if exported[name] != committed[name]] == [], "make export"
+
+
+def test_notebooks_are_small_and_hold_no_widget_state_or_local_path():
+    for path in NOTEBOOKS:
+        text = path.read_text(encoding="utf-8")
+        assert len(text) < 400_000, path
+        assert "widgets" not in json.loads(text)["metadata"], path
+        assert "vnd.jupyter.widget" not in text, path
+        assert not re.search(r"[\s\"'(]/(home|root|Users|tmp|work)/", text), path
+
+
+def test_links_between_pages_lead_somewhere():
+    for path in [ROOT / "README.md", *NOTEBOOKS]:
+        text = path.read_text(encoding="utf-8")
+        for target in re.findall(r"\]\(([\w./-]+\.(?:ipynb|png|gif|json|csv|toml|py))", text):
+            assert (path.parent / target).is_file(), (path, target)
+
+
+def test_type_checkers_see_the_names_that_python_does():
+    tree = ast.parse((ROOT / "rlnb" / "__init__.py").read_text(encoding="utf-8"))
+    imports = [x for x in ast.walk(tree) if isinstance(x, ast.ImportFrom) and x.level == 1]
+    assert sorted(x.names[0].name for x in imports) == rlnb.__all__
+    for line in imports:
+        name = line.names[0].name
+        assert getattr(rlnb, name) is getattr(import_module(f"rlnb.{line.module}"), name)
+
+
+def test_importing_loads_no_plotting_and_changes_nothing():
+    output = python("""
+        import os, random, signal, sys
+        import jax, numpy as np
+
+        def state():
+            signals = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+            seeds = random.getstate(), np.random.get_state()[1].tolist()
+            return dict(os.environ), signals, seeds, dict(jax.config.values)
+
+        before = state()
+        import rlnb
+        assert state() == before
+        for name in rlnb.__all__:
+            getattr(rlnb, name)
+        assert state()[1:3] == before[1:3]
+        print(sorted({"matplotlib", "ipywidgets", "mediapy", "mujoco", "wandb"} & set(sys.modules)))
+    """)
+    assert output.strip() == "[]"

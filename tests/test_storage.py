@@ -1,0 +1,125 @@
+"""Kills, full disks, damaged files and old formats."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import ROOT, TINY, assert_same_run, python
+
+import rlnb
+
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+@pytest.fixture
+def run(tmp_path):
+    """A run with saves at steps 128 and 256."""
+    run = rlnb.preset(TINY, dir=tmp_path / "run")
+    return run.train(128, progress=False).train(256, progress=False)
+
+
+def test_a_kill_at_every_point_of_a_save_leaves_a_run_that_opens(run, tmp_path):
+    later = rlnb.preset(TINY).train(384, progress=False).save(tmp_path / "later")
+    python(
+        """
+        import itertools, os, shutil, signal, sys
+        from rlnb.runs.checkpoint import versions
+        from rlnb.runs.folder import Folder
+
+        checkpoint, _ = Folder(sys.argv[2]).read(), versions()
+        for point in itertools.count():
+            folder = Folder(shutil.copytree(sys.argv[1], f"{sys.argv[1]}-{point}"))
+            if (child := os.fork()) == 0:
+                calls = itertools.count()
+                touching = {"open", "write", "fsync", "mkdir", "rename", "unlink", "rmdir"}
+
+                def watch(frame, event, function):
+                    if event == "c_return" and function.__name__ in touching:
+                        if next(calls) == point:
+                            os.kill(os.getpid(), signal.SIGKILL)
+
+                with folder.locked():
+                    sys.setprofile(watch)
+                    folder.write(checkpoint)
+                    os._exit(0)
+            if os.waitpid(child, 0)[1] == 0:
+                break
+        """,
+        run.dir,
+        later,
+    )
+    killed = sorted(tmp_path.glob("run-*"), key=lambda path: int(path.name[4:]))
+    folders = [rlnb.runs.folder.Folder(path) for path in killed]
+    steps = [folder.read().about["clock"]["step"] for folder in folders]
+    assert len(steps) > 20 and steps == sorted(steps) and set(steps) == {256, 384}
+    last_before = rlnb.load(killed[steps.index(384) - 1])
+    assert_same_run(last_before.train(progress=False), run.train(progress=False), tmp_path)
+
+
+def test_a_full_disk_keeps_the_last_save_and_the_run_in_memory(run):
+    output = python(
+        """
+        import resource, sys, warnings, pytest, rlnb
+
+        run = rlnb.preset(sys.argv[1], dir=sys.argv[2], save_every=0)
+        free = resource.getrlimit(resource.RLIMIT_FSIZE)
+        rlnb.preset(sys.argv[1]).train(448, progress=False)  # Compiles while there is room.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (6000, free[1]))  # Writes now fail part-way.
+        with pytest.warns(UserWarning, match="Could not save"):
+            with pytest.raises(rlnb.CheckpointError, match="Earlier saves are untouched"):
+                run.train(512, progress=False)
+        print(run.step, rlnb.load(sys.argv[2]).step, len(list(run.dir.glob("saves/*"))))
+        resource.setrlimit(resource.RLIMIT_FSIZE, free)
+        print(rlnb.load(run.save()).step)
+        """,
+        TINY,
+        run.dir,
+    )
+    assert output.splitlines()[-2:] == ["512 256 2", "512"]
+
+
+@pytest.mark.parametrize("name", ["run.json", "state.safetensors", "metrics.csv", "SHA256SUMS"])
+def test_a_damaged_save_falls_back_with_a_warning(name, run, tmp_path):
+    older, newest = sorted(run.dir.glob("saves/*"))
+    (newest / name).write_bytes((newest / name).read_bytes()[:-9])
+    with pytest.warns(UserWarning, match="is damaged"):
+        opened = rlnb.load(run.dir)
+    assert opened.step == 128
+    assert_same_run(opened.train(256, progress=False), run, tmp_path)
+    assert older.exists()
+
+
+def test_a_folder_with_no_whole_save_is_never_started_afresh(run):
+    for path in run.dir.glob("saves/*/state.safetensors"):
+        path.write_bytes(b"")
+    with pytest.raises(rlnb.CheckpointError, match="No save"):
+        rlnb.preset(TINY, dir=run.dir)
+
+
+def test_a_copy_takes_its_snapshots_and_levels_along(tmp_path):
+    (tmp_path / "mine.txt").write_text("name: a, 'b'\n>.G\n")
+    options = {"eval_levels": tmp_path / "mine.txt", "eval_random_levels": 0, "eval_every": 640}
+    run = rlnb.preset(TINY, dir=tmp_path / "run", snapshot_every=640, **options)
+    run.train(640, progress=False).save(tmp_path / "copy")
+    shutil.rmtree(run.dir)
+    (tmp_path / "mine.txt").unlink()
+    copy = rlnb.load(tmp_path / "copy").train(progress=False)
+    assert copy.snapshots == [640, 1280] and rlnb.load(copy.dir, step=640).step == 640
+    assert copy.metrics["eval/level/a, 'b'/success"].count() == 2
+
+
+def test_format_1_opens_whole_and_trains_on(tmp_path):
+    expected = json.loads((FIXTURES / "format-1" / "expected.json").read_text())
+    folder = shutil.copytree(FIXTURES / "format-1" / "run", tmp_path / "run")
+    run = rlnb.load(folder)
+    assert (run.step, run.steps, run.snapshots) == (704, 1280, [512])
+    assert run.learner == rlnb.preset(TINY).learner
+    obs = {name: np.array(x) for name, x in expected["obs"].items()}
+    assert np.allclose(run.policy.value(obs), expected["values"], atol=1e-4)
+    assert np.allclose(run.metrics.episode_return, expected["returns"])
+    assert len(run.episodes) == expected["episodes"]
+    assert run.env.format_levels(run.buffer_levels) == expected["buffer"]
+    levels = rlnb.load_levels(FIXTURES / "format-1" / "buffer.safetensors", env=run.env)
+    assert run.env.format_levels(levels) == expected["buffer"]
+    assert rlnb.load(folder, step=512).step == 512 and run.train(progress=False).step == 1280
