@@ -35,7 +35,10 @@ if TYPE_CHECKING:
     from .envs.contract import Step as Step
     from .envs.levels import LevelSet as LevelSet
     from .experience.queue import LevelQueue as LevelQueue
+    from .envs.to_gymnasium import to_gymnasium as to_gymnasium
+    from .learners.a2c import A2C as A2C
     from .learners.ppo import PPO as PPO
+    from .learners.vpg import VPG as VPG
     from .networks.actor_critic import Heads as Heads
     from .runs.presets import preset as preset
     from .runs.presets import presets as presets
@@ -69,7 +72,10 @@ else:
         "Step": "envs.contract",
         "LevelSet": "envs.levels",
         "LevelQueue": "experience.queue",
+        "to_gymnasium": "envs.to_gymnasium",
+        "A2C": "learners.a2c",
         "PPO": "learners.ppo",
+        "VPG": "learners.vpg",
         "Heads": "networks.actor_critic",
         "preset": "runs.presets",
         "presets": "runs.presets",

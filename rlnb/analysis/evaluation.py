@@ -35,8 +35,7 @@ def plan_jobs(
     check_shapes(env)
     if env.spaces != policy.spaces:
         raise ValueError(f"The policy has {policy.spaces}, but {env!r} has {env.spaces}.")
-    if head is not None and not policy.learner.has_heads:
-        raise ValueError(f"{type(policy.learner).__name__} has one head, so leave out head=.")
+    policy.check_head(head)
     if levels is None:
         levels, episodes = random_levels(env, key_for(seed, "levels"), episodes), 1
     levels = as_levels(levels)

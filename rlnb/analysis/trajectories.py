@@ -7,6 +7,9 @@ __all__ = ['Trajectory', 'rollout']
 
 # %% ../../nbs/api/analysis/trajectories.ipynb #03c27070
 import dataclasses
+import itertools
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from typing import Any
 
 import jax
@@ -22,7 +25,12 @@ from ..core.spaces import to_env_action
 from ..core.transition import Transition
 from ..core.trees import concatenate, count_bytes, require_memory, select, take
 from ..envs.contract import Env
+from ..envs.host import HostEnv
 from ..experience.collector import Actors, advance, begin
+from ..experience.episodes import Jobs
+from ..experience.host_collector import HostCollector
+from ..experience.host_episodes import PIECE, pieces
+from ..experience.queue import LevelQueue
 
 # %% ../../nbs/api/analysis/trajectories.ipynb #30819631
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -47,7 +55,9 @@ class Trajectory:
     def success(self) -> bool | None:
         """Whether it ended in success, if the environment says."""
         last = take(self.steps, -1)
-        return None if last.success is None else bool(last.success & last.ended)
+        if last.success is None or np.isnan(last.success):
+            return None
+        return bool(last.success and last.ended)
 
     def __repr__(self) -> str:
         return (
@@ -66,9 +76,30 @@ def _record(env: Env, policy: Policy, key: jax.Array, actors: Actors, mode: Mode
         kept = transition.replace(action=action), after.env_state
         return select(transition.ended, actors, after), kept  # Never step an ended state.
 
-    return jax.lax.scan(step, actors, jax.random.split(key, 32))
+    return jax.lax.scan(step, actors, jax.random.split(key, PIECE))
 
 
+def _compiled_pieces(env: Env, policy: Policy, jobs: Jobs, mode: Mode, seed: int) -> Iterator[Any]:
+    """Transitions, and the states after them. The first piece has the first states too."""
+    key = key_for(seed, "trajectories")
+    actors = _begin(env, policy, key, take(jobs.levels, jobs.rows), jobs.tasks)
+    before = [take(_to_host(actors.env_state), None)]
+    for number in itertools.count(1):
+        actors, piece = _record(env, policy, key_for(seed, "trajectories", number), actors, mode)
+        steps, states = _to_host(piece)
+        yield steps, concatenate([*before, states])
+        before = []
+
+
+def _host_pieces(
+    collector: HostCollector, policy: Policy, jobs: Jobs, mode: Mode, seed: int
+) -> Iterator[Any]:
+    key, queue = key_for(seed, "trajectories"), LevelQueue.replaying(jobs.levels[jobs.rows])
+    for steps, _ in pieces(collector, policy, key, queue, mode=mode, task=jobs.tasks):
+        action = to_env_action(policy.spaces.action, steps.action)
+        yield _to_host(steps.replace(action=action)), None
+
+# %% ../../nbs/api/analysis/trajectories.ipynb #41bb5bbb
 def rollout(
     env: Env,
     policy: Policy,
@@ -79,28 +110,33 @@ def rollout(
     seed: int = 0,
     head: Any = None,
     max_steps: int = 10_000,
+    frames: bool = False,
 ) -> list[Trajectory]:
-    """`episodes` on each of `levels`, or on as many random ones, each cut after `max_steps`."""
+    """`episodes` on each of `levels`, or on as many random ones, each cut after `max_steps`.
+
+    A Gymnasium environment has no states to keep. With `frames`, its pictures take their place.
+    """
     max_steps = checked("max_steps", max_steps, int, low=1)
     jobs, names = plan_jobs(env, policy, levels, episodes, seed, head)
-    key, ended = key_for(seed, "trajectories"), np.zeros(len(names), bool)
     mode: Mode = "greedy" if greedy else "sample"
-    pieces: list[Any] = []
-    with current_code():
-        first = actors = _begin(env, policy, key, take(jobs.levels, jobs.rows), jobs.tasks)
-        while not ended.all() and 32 * len(pieces) < max_steps:
-            key = key_for(seed, "trajectories", 1 + len(pieces))
-            actors, piece = _record(env, policy, key, actors, mode)
-            pieces.append(_to_host(piece))
-            require_memory(3 * len(pieces) * count_bytes(piece), "Keeping these trajectories")
-            ended |= pieces[-1][0].ended.any(0)
-    steps, states = concatenate(pieces)
-    states = concatenate([take(_to_host(first.env_state), None), states])
+    kept, ended, pictures = list[Any](), np.zeros(len(names), bool), None
+    with current_code(), ExitStack() as stack:
+        if isinstance(env, HostEnv):
+            collector = stack.enter_context(closing(HostCollector(env, len(names), drawing=frames)))
+            source, pictures = _host_pieces(collector, policy, jobs, mode, seed), collector.frames
+        else:
+            source = _compiled_pieces(env, policy, jobs, mode, seed)
+        while not ended.all() and PIECE * len(kept) < max_steps:
+            kept.append(next(source))
+            require_memory(3 * len(kept) * count_bytes(kept[-1]), "Keeping these trajectories")
+            ended |= kept[-1][0].ended.any(0)
+    (steps, states), trajectories = concatenate(kept), []
     lengths = np.minimum(np.where(ended, steps.ended.argmax(0) + 1, max_steps), max_steps)
-    return [
-        Trajectory(name, take(steps, np.s_[:length, row]), take(states, np.s_[: length + 1, row]))
-        for row, (name, length) in enumerate(zip(names, lengths, strict=True))
-    ]
+    for row, (name, length) in enumerate(zip(names, lengths, strict=True)):
+        seen = take(states, np.s_[: length + 1, row])
+        seen = np.stack(pictures[row][: length + 1]) if pictures else seen
+        trajectories.append(Trajectory(name, take(steps, np.s_[:length, row]), seen))
+    return trajectories
 
 
 def _to_host(tree: Any) -> Any:

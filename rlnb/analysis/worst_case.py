@@ -43,6 +43,8 @@ def worst_case(
 
     def rates(levels: LevelSet, seed: int) -> np.ndarray:
         table = evaluate(env, policy, levels, episodes=episodes, seed=seed)
+        if table["success"].isna().any():
+            raise ValueError(f"The worst case is by success, and {env!r} never reported any.")
         means: np.ndarray = table["success"].to_numpy().reshape(len(levels), -1).mean(1)
         return means
 

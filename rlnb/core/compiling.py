@@ -13,7 +13,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
@@ -167,16 +167,36 @@ class compiled(Generic[Arguments, Result]):
         eager = getattr(jax.config, "jax_disable_jit", False)
         if eager or any(isinstance(x, jax.core.Tracer) for x in arrays):
             return call(*map(jnp.asarray, arrays))
-        if not is_ours(self.function) or _holds_user_code((args, kwargs)):
+        program = self._program(call, arrays, key, (args, kwargs))
+        result: Result = program.structure.unflatten(program.run(*arrays))
+        return result
+
+    def bind(self, *fixed: Any) -> Callable[..., Result]:
+        """For tight loops. The other arguments must be arrays whose shapes never change."""
+        if getattr(jax.config, "jax_disable_jit", False):
+            return partial(self, *fixed)
+        held, programs = self._split((fixed, {}))[1], list[_Program]()
+
+        def run(*rest: Any) -> Result:
+            if not programs:
+                arguments: Any = ((*fixed, *rest), {})
+                programs.append(self._program(*self._split(arguments), arguments))
+            leaves = programs[0].run(*held, *jax.tree.leaves(rest))
+            result: Result = programs[0].structure.unflatten(leaves)
+            return result
+
+        return run
+
+    def _program(self, call: Any, arrays: list[Any], key: Hashable, arguments: Any) -> _Program:
+        if not is_ours(self.function) or _holds_user_code(arguments):
             key = (key, threading.get_ident(), _visits.number)
 
         def build() -> _Program:
             with activity("compiling"):
                 return _build(self.function.__name__, call, arrays, self.optimize)
 
-        program = _remember(_by_arguments, key, build)
-        result: Result = program.structure.unflatten(program.run(*arrays))
-        return result
+        program: _Program = _remember(_by_arguments, key, build)
+        return program
 
     def shapes(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         """The shapes of the result, without compiling or computing anything."""

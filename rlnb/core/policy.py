@@ -86,6 +86,16 @@ class Policy(struct.PyTreeNode):
         """The action values of each row, in raw reward units."""
         return _estimate(self, _percept(self, obs, memory, head=head), memory, "q_values")
 
+    def check_head(self, head: Any) -> None:
+        """Refuses a head that the learner lacks, since JAX would quietly take the nearest one."""
+        if head is None or isinstance(head, jax.core.Tracer):
+            return
+        if not self.learner.has_heads:
+            raise ValueError(f"{type(self.learner).__name__} has one head, so leave out head=.")
+        count, given = getattr(self.learner, "heads", np.inf), np.asarray(head)
+        if given.dtype.kind not in "iu" or (given < -1).any() or (given >= count).any():
+            raise ValueError(f"head must be from 0 to {count - 1}, or -1 to hide it, not {head}.")
+
     def count_parameters(self) -> int:
         """How many numbers the weights hold."""
         return sum(leaf.size for leaf in jax.tree.leaves(self.params))
@@ -108,8 +118,7 @@ def _as_batch(space: Any, obs: Any) -> Any:
 def _percept(
     policy: Policy, obs: Any, memory: Any, start: Any = None, reward: Any = None, head: Any = None
 ) -> Percept:
-    if head is not None and not policy.learner.has_heads:
-        raise ValueError(f"{type(policy.learner).__name__} has one head, so leave out head=.")
+    policy.check_head(head)
     try:
         obs = map_space(_as_batch, policy.spaces.observation, obs)
     except (KeyError, IndexError, TypeError) as error:

@@ -6,8 +6,11 @@
 __all__ = ['check_shapes', 'check_env']
 
 # %% ../../nbs/api/envs/check.ipynb #64a8c2a7
+import copy
+import warnings
 from typing import Any
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +21,7 @@ from ..core.seeds import key_for
 from ..core.spaces import map_space, zeros
 from ..core.trees import select, take
 from .contract import Env, Step
+from .host import HostEnv
 
 # %% ../../nbs/api/envs/check.ipynb #23eb9824
 def _layout(tree: Any, dtypes: bool = True) -> Any:
@@ -52,6 +56,11 @@ def check_shapes(env: Env) -> Step:
         if not isinstance(getattr(env, name, None), gym.Space):
             raise ValueError(f"{env!r} needs an {name} that is a Gymnasium space.")
     key, spaces = jax.random.key(0), env.spaces
+    if isinstance(env, HostEnv):  # Whether it reports success shows only as it is played.
+        shapes: Step = jax.eval_shape(
+            lambda: Step(zeros(spaces.observation), 0.0, success=jnp.zeros(()))
+        )
+        return shapes
     level = _traced(env, "sample_level", key)
     if not jax.tree.leaves(level):
         raise ValueError(f"{env!r}.sample_level must return an array. With one level, return 0.")
@@ -113,9 +122,8 @@ def _check_members(env: Env, space: Any, values: np.ndarray) -> None:
 # %% ../../nbs/api/envs/check.ipynb #abfa7d4d
 def check_env(env: Env, *, steps: int = 2000, seed: int = 0) -> None:
     """Raises a ValueError that says what is wrong with `env`, if anything is."""
-    import copy
-    import warnings
-
+    if isinstance(env, HostEnv | gymnasium.Env):
+        raise TypeError("Check a Gymnasium environment with gymnasium.utils.env_checker.check_env.")
     check_shapes(env)
     space = copy.deepcopy(env.action_space)
     space.seed(seed)

@@ -18,7 +18,9 @@ from ..core.pacing import Pacer
 from ..core.policy import Policy
 from ..core.trees import concatenate, count_rows, select, take
 from ..envs.contract import Env
+from ..envs.host import HostEnv
 from .collector import Actors, advance, begin
+from .host_episodes import count_on_host
 
 # %% ../../nbs/api/experience/scoring.ipynb #8e44ed74
 class Outcomes(struct.PyTreeNode):
@@ -64,6 +66,8 @@ def _play_on(
 def count_wins(env: Env, policy: Policy, key: jax.Array, levels: Any, steps: int) -> Outcomes:
     """Plays each of a batch of `levels` for `steps` steps with the stochastic policy."""
     count, levels = count_rows(levels), jax.device_get(levels)
+    if isinstance(env, HostEnv):
+        return Outcomes(*count_on_host(env, policy, key, levels, steps))
     size, pacer, blocks = block_size(count), Pacer(), []
     with current_code():
         for first in range(0, count, size):

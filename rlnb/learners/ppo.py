@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 
 from ..core.learner import Update
-from ..core.losses import Target, explained_variance, ppo_loss, standardize
+from ..core.losses import Target, ppo_loss, standardize
 from ..core.options import option
 from ..core.transition import Rollout
 from ..core.trees import take
-from .actor_critic import ActorCriticLearner, ActorCriticState
+from .actor_critic import ActorCriticLearner, ActorCriticState, require_several
 
 # %% ../../nbs/api/learners/ppo.ipynb #5ea70358
 def require_even_split(count: int, minibatches: int, what: str) -> None:
@@ -55,11 +55,8 @@ class PPO(ActorCriticLearner):
             require_even_split(self.num_envs, self.minibatches, "num_envs (with memory)")
         require_even_split(self.batch_size, self.minibatches, "num_envs * rollout_steps")
         together = self.batch_size // (self.minibatches if self._per_minibatch else 1)
-        if self.normalize_advantages and together == 1:
-            raise ValueError(
-                "A single advantage standardises to 0, so nothing would be learnt. "
-                "Use larger minibatches, or normalize_advantages=None."
-            )
+        if self.normalize_advantages:
+            require_several(together)
 
     @property
     def _per_minibatch(self) -> bool:
@@ -81,7 +78,7 @@ class PPO(ActorCriticLearner):
     def update(
         self, state: ActorCriticState, key: jax.Array, rollout: Rollout, progress: jax.Array
     ) -> Update:
-        rate, raw = self.rate(progress), self.targets(state, rollout.transitions)
+        raw = self.targets(state, rollout.transitions)
         whole = self.normalize_advantages == "rollout"
         data = (
             rollout.transitions,
@@ -95,10 +92,10 @@ class PPO(ActorCriticLearner):
         def learn(state: ActorCriticState, rows: jax.Array) -> tuple[ActorCriticState, Any]:
             steps, target = take(data, (slice(None), rows))
             part = Rollout(steps, take(rollout.first_memory, rows))
-            return self.descend(state, lambda state: self.minibatch_loss(state, part, target), rate)
+            return self.descend(
+                state, lambda state: self.minibatch_loss(state, part, target), progress
+            )
 
         batches = shuffled_batches(key, sequences, self.epochs, self.minibatches)
         state, metrics = jax.lax.scan(learn, state, batches)
-        metrics = jax.tree.map(jnp.mean, metrics)
-        metrics |= {"explained_variance": explained_variance(raw.value, raw.returns), "lr": rate}
-        return Update(state, metrics["loss"], metrics, raw.value, raw.advantage)
+        return self.finish(state, jax.tree.map(jnp.mean, metrics), raw, progress)

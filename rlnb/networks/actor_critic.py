@@ -67,6 +67,7 @@ class ActorCritic(nn.Module):
     head_hidden: tuple[int, ...] = ()
     shared: bool = False
     initial_log_std: Any = 0.0
+    learn_std: bool = True
 
     @nn.nowrap
     def initial_memory(self, rows: int) -> Any:
@@ -94,8 +95,10 @@ class ActorCritic(nn.Module):
             critic, critic_memory = trunk("critic_trunk", memory and memory[1])
             memory = memory and (actor_memory, critic_memory)
         policy = head("actor", actor, output_size(self.action_space), 0.01)
-        heads = Heads(policy, head("critic", critic, 1, 1.0)[..., 0])
+        heads = Heads(policy, head("critic", critic, 1, 0.01)[..., 0])
         if isinstance(self.action_space, gym.Box):
             first = jnp.full(self.action_space.shape, self.initial_log_std, jnp.float32)
-            heads = heads.replace(log_std=self.param("log_std", lambda key: first))
+            heads = heads.replace(
+                log_std=self.param("log_std", lambda key: first) if self.learn_std else first
+            )
         return heads, memory

@@ -65,30 +65,42 @@ def presets() -> pd.DataFrame:
     )
 
 # %% ../../nbs/api/runs/presets.ipynb #510d76e7
-def _option_names(part: str, table: Any) -> list[str]:
+def _option_names(table: Any) -> list[str]:
     if isinstance(table, dict):
         try:
-            table = find_class(str(table.get("name")), PARTS[part])
+            table = find_class(str(table.get("name")))
         except ValueError:  # An adapter's environment, or a mistake that building will report.
             return [name for name in table if name != "name"]
     return table.option_names() if hasattr(table, "option_names") else []
 
 
+def _tables(outer: dict[str, Any], prefix: str = "") -> dict[str, tuple[dict[str, Any], str]]:
+    """Each part and inner part by its dotted name, as the table that holds it and its key."""
+    found = {}
+    for key, table in outer.items():
+        if (isinstance(table, dict) and "name" in table) or (not prefix and key in PARTS):
+            found[prefix + key] = (outer, key)
+            found |= _tables(table, f"{prefix}{key}.") if isinstance(table, dict) else {}
+    return found
+
+
 def _override(settings: dict[str, Any], name: str, value: Any) -> None:
-    known = {part: _option_names(part, settings.get(part)) for part in PARTS}
+    tables = _tables(settings) | {"run": ({"run": settings}, "run")}
+    known = {part: _option_names(outer[key]) for part, (outer, key) in tables.items()}
     known["run"] = [*Recipe.option_names(), "dir"]
     part, _, option = name.rpartition(".")
     owners = [part] if part in known else [p for p, names in known.items() if name in names]
+    owners = [owner for owner in owners if "." not in owner] or owners
     if not owners:
         choices = [x for names in known.values() for x in names]
         raise TypeError(f"The preset has no option {name!r}. {suggest(name, choices)}")
     if len(owners) > 1:
         raise ValueError(f"Say which {name!r}: {' or '.join(f'{x}.{name}' for x in owners)}.")
-    table = settings if owners == ["run"] else settings.get(owners[0])
-    if isinstance(table, dict):
+    outer, key = tables[owners[0]]
+    if isinstance(table := outer[key], dict):
         table[option] = value
     elif table is not None and hasattr(table, "replace"):
-        settings[owners[0]] = table.replace(**{option: value})
+        outer[key] = table.replace(**{option: value})
     else:
         raise TypeError(f"The preset's {owners[0]} has no option {option!r}.")
 
@@ -98,10 +110,15 @@ def _build(table: Any, kind: type = object) -> Any:
         return [_build(item) for item in table]
     if not isinstance(table, dict) or (kind is object and "name" not in table):
         return table
-    options = {key: _build(value) for key, value in table.items() if key != "name"}
+    options = {k: _build(x, Env if k == "env" else object) for k, x in table.items() if k != "name"}
     if not isinstance(name := table.get("name"), str):
         raise ValueError(f'The {kind.__name__.lower()} table needs a line name = "...".')
-    return make(name, **options) if kind is Env else find_class(name, kind)(**options)
+    is_wrapper = "env" in options
+    return (
+        make(name, **options)
+        if kind is Env and not is_wrapper
+        else find_class(name, kind)(**options)
+    )
 
 
 def preset(name: PathLike, /, **overrides: Any) -> Run:

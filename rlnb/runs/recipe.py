@@ -15,6 +15,7 @@ from ..curricula.contract import Curriculum
 from ..envs.catalog import as_levels, make
 from ..envs.check import check_shapes
 from ..envs.contract import Env
+from ..envs.host import HostEnv, require_gymnasium
 from ..envs.levels import LevelSet
 from .update import Parts
 
@@ -22,7 +23,16 @@ MOST_STEPS = 2**53
 
 # %% ../../nbs/api/runs/recipe.ipynb #dd965f26
 def as_env(env: Any) -> Env:
-    """`env` itself, or the environment that it names."""
+    """`env` itself, the environment that it names, or the Gymnasium one that it makes."""
+    is_our_class = isinstance(env, type) and issubclass(env, Env)
+    if callable(env) and not isinstance(env, Env) and not is_our_class:
+        env = HostEnv(env)
+    elif hasattr(env, "observation_space") and not isinstance(env, Env) and not is_our_class:
+        require_gymnasium(env)
+        raise TypeError(
+            "A run needs several instances of a Gymnasium environment, so pass a function that "
+            "makes one, as in lambda: gymnasium.make(...), or a name like 'gymnasium:Hopper-v5'."
+        )
     made: Env = make(env) if isinstance(env, str) else env
     check_shapes(made)
     return made
@@ -36,6 +46,7 @@ class Recipe(Options):
     curriculum: Curriculum
     steps: int = option(low=1, high=MOST_STEPS)
     seed: int = option(default=0, low=0, high=2**63 - 1)
+    workers: int = option(default=0, low=0, high=1024)
     save_every: float = option(default=60.0, low=0)
     snapshot_every: int | None = option(default=None, low=1)
     log_every: int | None = option(default=None, low=1, high=MOST_STEPS)
@@ -49,6 +60,10 @@ class Recipe(Options):
     """Where the first weights came from: a folder, or a digest of them."""
 
     def validate(self) -> None:
+        if self.workers and not isinstance(self.env, HostEnv):
+            raise ValueError(
+                f"workers are for Gymnasium environments, and {self.env!r} is compiled."
+            )
         self.curriculum.check(self.env, self.learner)
         if self.eval_env is not None:
             vars(self)["eval_env"] = as_env(self.eval_env)

@@ -8,6 +8,7 @@ __all__ = ['Run', 'load']
 # %% ../../nbs/api/runs/run.ipynb #6ab1d6be
 import os
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -45,13 +46,13 @@ if TYPE_CHECKING:
 class Run:
     """Trains `learner` in `env` for `steps` steps. With `dir` it saves itself, and resumes.
 
-    Further keywords: save_every, snapshot_every, log_every, eval_every, eval_levels,
+    Further keywords: workers, save_every, snapshot_every, log_every, eval_every, eval_levels,
     eval_random_levels, eval_episodes, eval_greedy and eval_env.
     """
 
     def __init__(
         self,
-        env: Env | str,
+        env: Env | str | Callable[[], Any],
         learner: Learner,
         curriculum: Curriculum | None = None,
         *,
@@ -189,7 +190,7 @@ class Run:
         episodes: int = 100,
         greedy: bool = False,
         seed: int = 0,
-        env: Env | str | None = None,
+        env: Env | str | Callable[[], Any] | None = None,
         head: Any = None,
     ) -> pd.DataFrame:
         """A row for each episode. With `levels`, `episodes` is per level. Changes nothing."""

@@ -133,9 +133,9 @@ def _compare_each(saved: dict[Any, Any], given: dict[Any, Any], path: str) -> It
 
 
 def differences(saved: dict[str, Any], recipe: Recipe) -> list[Difference]:
-    """Where `recipe` departs from saved settings. How often a run saves does not count."""
+    """Where `recipe` departs from saved settings. What changes no result is left out."""
     found = _compare_each(_defaults(Recipe) | saved, describe_recipe(recipe, {}), "")
-    return [difference for difference in found if difference.path != "save_every"]
+    return [difference for difference in found if difference.path not in ("save_every", "workers")]
 
 # %% ../../nbs/api/runs/settings.ipynb #d2365939
 def _rebuild(node: Any, arrays: Arrays, path: str, env: Any, parts: Mapping[str, Any]) -> Any:

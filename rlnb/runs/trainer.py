@@ -14,9 +14,11 @@ from contextlib import nullcontext
 from ..core.compiling import current_code
 from ..core.errors import CheckpointError
 from ..core.pacing import Pacer, activity, uninterrupted
+from ..envs.host import HostEnv
 from . import work
 from .checkpoint import Checkpoint, versions
 from .folder import Folder
+from .host_updates import HostUpdates
 from .progress import Progress, pack, unpack
 from .recipe import Recipe
 from .settings import differences
@@ -67,6 +69,8 @@ class Trainer:
         self._stamp = stamp
         self._saved = None if stamp is None else progress
         self._pacer = Pacer()
+        env = recipe.env
+        self._host = HostUpdates(env, recipe.workers) if isinstance(env, HostEnv) else None
 
     def train(self, until: int | None, watch: Callable[[Progress], None]) -> None:
         """Trains to step `until`, and calls `watch` after each piece of work."""
@@ -102,7 +106,7 @@ class Trainer:
             else:
                 free = work.free_updates(recipe, clock, until)
                 count = min(self._pacer.size, work.most_updates(recipe), free)
-                progress, error = work.with_updates(recipe, progress, count)
+                progress, error = work.with_updates(recipe, progress, count, self._host)
                 self._pacer.record(count, time.perf_counter() - zero - clock.seconds)
             self.progress = progress.after(seconds=time.perf_counter() - zero)
             if error is not None:

@@ -16,11 +16,13 @@ from ..core.compiling import compiled
 from ..core.learner import Learner, Update
 from ..core.normalizers import Normalizers
 from ..core.policy import Policy
+from ..core.spaces import zeros
 from ..core.transition import Rollout, Transition
 from ..core.trees import Tree, select
 from ..curricula.contract import Curriculum, Plan, Played
 from ..envs.contract import Env
-from ..experience.collector import Actors, Episodes, begin, collect
+from ..envs.host import HostEnv
+from ..experience.collector import Actors, Episodes, begin, collect, new_actors
 
 # %% ../../nbs/api/runs/update.ipynb #3991ecbf
 class Parts(struct.PyTreeNode):
@@ -69,7 +71,10 @@ def create_world(parts: Parts, key: jax.Array) -> World:
             f"A plan's queue needs the shape [depth, {learner.num_envs}], not {shape}."
         )
     levels, labels = plan.queue.at(0)
-    actors = begin(env, policy, keys[3], levels, plan.task, labels)
+    if isinstance(env, HostEnv):  # Its episodes begin when it is first stepped.
+        actors = new_actors(policy, None, zeros(env.observation_space, learner.num_envs))
+    else:
+        actors = begin(env, policy, keys[3], levels, plan.task, labels)
     wanted = {"obs": learner.normalize_obs, "reward": learner.normalize_reward}
     normalizers = Normalizers.create(env.observation_space, actors.percept.obs, **wanted)
     return firm(World(policy.state, curriculum, actors, normalizers, env.initial_shared()))

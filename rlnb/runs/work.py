@@ -19,6 +19,7 @@ from ..core.seeds import key_for
 from ..core.trees import take
 from ..envs.contract import random_levels
 from ..envs.levels import LevelSet
+from .host_updates import HostUpdates
 from .progress import Clock, Progress
 from .recipe import Recipe
 from .update import FAULTS, firm, run_updates
@@ -59,13 +60,13 @@ def most_updates(recipe: Recipe) -> int:
 
 # %% ../../nbs/api/runs/work.ipynb #6558cbbd
 def with_updates(
-    recipe: Recipe, progress: Progress, count: int
+    recipe: Recipe, progress: Progress, count: int, host: HostUpdates | None = None
 ) -> tuple[Progress, NonFiniteError | None]:
     """After `count` updates; or after those before a fault, and the error to raise."""
     began, clock, batch = time.perf_counter(), progress.clock, recipe.learner.batch_size
     ahead = np.arange(most_updates(recipe), dtype=np.int64)
     used = np.minimum((clock.step + ahead * batch) / clock.budget, 1).astype(np.float32)
-    world, reports, made = run_updates(
+    world, reports, made = (host or run_updates)(
         recipe.parts,
         progress.world,
         key_for(recipe.seed, "update", clock.updates + ahead),
@@ -74,12 +75,17 @@ def with_updates(
     )
     count = int(made)
     reports = take(jax.device_get(reports), slice(count))
+    error = None
     if fault := reports.fault[-1]:
-        good = with_updates(recipe, progress, count - 1)[0] if count > 1 else progress
-        return good, NonFiniteError(
+        count, reports = count - 1, take(reports, slice(-1))
+        error = NonFiniteError(
             f"A NaN or an infinity first appeared in {FAULTS[fault]}, in the update after step "
-            f"{good.clock.step:,}. The run is kept as it was at that step."
+            f"{clock.step + count * batch:,}. The run is kept as it was at that step."
         )
+        if count == 0:
+            return progress, error
+        if host is None:  # Repeating the good updates is cheaper than always keeping a copy.
+            return with_updates(recipe, progress, count)[0], error
     done = ahead[:count] + 1
     seconds = clock.seconds + (time.perf_counter() - began) * done / count
     values = {"step": clock.step + done * batch, "seconds": seconds}
@@ -87,7 +93,7 @@ def with_updates(
         values["scoring_steps"] = np.full(count, clock.scoring_steps)
     history = progress.history.with_updates(reports, values, recipe.log_period)
     step, updates = clock.step + count * batch, clock.updates + count
-    return progress.after(world, history, step=step, updates=updates), None
+    return progress.after(world, history, step=step, updates=updates), error
 
 
 def with_refresh(recipe: Recipe, progress: Progress) -> Progress:

@@ -18,6 +18,7 @@ from ..core.files import PathLike
 from ..core.policy import Policy
 from ..curricula.contract import Buffer
 from ..envs.contract import Env
+from ..envs.host import HostEnv, RenderError
 from ..envs.levels import LevelSet
 from .curves import plot_curves
 from .video import data_url, film
@@ -77,7 +78,8 @@ def _results(env: Env, policy: Policy, named: LevelSet | None) -> str:
 
 def _levels(env: Env, policy: Policy, named: LevelSet | None, buffer: Buffer | None) -> list[str]:
     def video(levels: LevelSet | None) -> str:
-        return film(env, policy, levels, episodes=4 if levels is None else 1)._repr_html_()
+        several = levels is None and not isinstance(env, HostEnv)  # Its frames are large.
+        return film(env, policy, levels, episodes=4 if several else 1, max_steps=500)._repr_html_()
 
     sections = []
     if buffer is not None:
@@ -107,10 +109,14 @@ def write_report(
         raise ValueError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     title = html.escape(f"{type(policy.learner).__name__} on {env!r}")
     note = "Training episodes are on the curriculum's levels, which may be harder than random ones."
+    try:
+        pictures = _levels(env, policy, named, buffer) if env.has("render") else []
+    except RenderError as error:
+        pictures = [_section("Episodes", html.escape(str(error)))]
     sections = [
         _section("Curves", note, figure_html(plot_curves(metrics), "Training curves")),
         _results(env, policy, named),
-        *(_levels(env, policy, named, buffer) if env.has("render") else []),
+        *pictures,
         _section("The run", "", table_html(summary, header=False)),
     ]
     head = f'<meta charset="utf-8"><title>{title}</title><style>{STYLE}</style>'

@@ -105,5 +105,5 @@ def film(
     if not env.has("render"):
         raise ValueError(f"A video needs a render(state) method, and {env!r} has none.")
     options.setdefault("max_steps", 1000)
-    episodes = rollout(env, policy, levels, **options)
+    episodes = rollout(env, policy, levels, frames=True, **options)
     return Video(side_by_side(env, episodes, hold=round(fps / 2)), fps)

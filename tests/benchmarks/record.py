@@ -26,11 +26,12 @@ def machine() -> str:
     return f"{names[0] if names else platform.processor()}, {psutil.cpu_count()} cores"
 
 
-def save_result(name: str, results: Any) -> None:
+def save_result(name: str, results: Any, arguments: list[str] | None = None) -> None:
     """Writes data/benchmarks/NAME.json."""
     from rlnb.runs.checkpoint import versions
 
-    command = " ".join(["python", f"tests/benchmarks/{Path(sys.argv[0]).name}", *sys.argv[1:]])
+    script = f"tests/benchmarks/{Path(sys.argv[0]).name}"
+    command = " ".join(["python", script, *(arguments or sys.argv[1:])])
     about = {"command": command, "machine": machine(), "versions": versions(), "results": results}
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps(about, indent=1) + "\n")
