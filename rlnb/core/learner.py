@@ -60,7 +60,7 @@ class Learner(Options, ABC):
     rollout_steps: int = option(default=128, low=1)
     gamma: float = option(default=0.99, low=0, high=1, traced=True)
     normalize_obs: bool = False
-    normalize_reward: bool = False
+    normalize_reward: bool | None = False
 
     has_heads: ClassVar[bool] = False
 
@@ -97,6 +97,11 @@ class Learner(Options, ABC):
     def change_task(self, state: Any, key: jax.Array, task: int) -> Any:
         """Called from the host before the curriculum moves on to `task`."""
         return state
+
+    @property
+    def scales_reward(self) -> bool:
+        """Whether the run normalises rewards. A learner may choose for itself when given None."""
+        return bool(self.normalize_reward)
 
     @property
     def batch_size(self) -> int:

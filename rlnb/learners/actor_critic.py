@@ -97,6 +97,7 @@ class ActorCriticLearner(Learner):
     network: Callable[..., Any] | None = None
     optimizer: str | Callable[[Any], Any] = "adam"
     learn_std: bool = True
+    normalize_reward: bool | None = None
     value_lr: float | None = option(default=None, low=0, traced=True)
     value_max_grad_norm: float | None = option(default=None, above=0, traced=True)
 
@@ -132,6 +133,10 @@ class ActorCriticLearner(Learner):
     @property
     def _shares_trunk(self) -> bool:
         return self.rnn is not None if self.shared is None else self.shared
+
+    @property
+    def scales_reward(self) -> bool:
+        return not self._shares_trunk if self.normalize_reward is None else self.normalize_reward
 
     @property
     def critic_apart(self) -> bool:

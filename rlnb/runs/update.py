@@ -75,7 +75,7 @@ def create_world(parts: Parts, key: jax.Array) -> World:
         actors = new_actors(policy, None, zeros(env.observation_space, learner.num_envs))
     else:
         actors = begin(env, policy, keys[3], levels, plan.task, labels)
-    wanted = {"obs": learner.normalize_obs, "reward": learner.normalize_reward}
+    wanted = {"obs": learner.normalize_obs, "reward": learner.scales_reward}
     normalizers = Normalizers.create(env.observation_space, actors.percept.obs, **wanted)
     return firm(World(policy.state, curriculum, actors, normalizers, env.initial_shared()))
 
