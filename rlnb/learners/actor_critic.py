@@ -56,6 +56,7 @@ def next_values(value_of: Callable[[Any, Any], jax.Array], steps: Transition) ->
 OPTIMIZERS: dict[str, Callable[[Any], Any]] = {
     "adam": partial(optax.adam, eps=1e-5),
     "rmsprop": partial(optax.rmsprop, decay=0.99, eps=1e-5, eps_in_sqrt=False),
+    "muon": optax.contrib.muon,
 }
 
 
@@ -107,7 +108,7 @@ class ActorCriticLearner(Learner):
         if isinstance(self.optimizer, optax.GradientTransformation):
             raise TypeError("optimizer must be a function from a rate, such as optax.adamw itself.")
         if not callable(self.optimizer):
-            names = Literal["adam", "rmsprop"]
+            names = Literal["adam", "rmsprop", "muon"]
             vars(self)["optimizer"] = checked("optimizer", self.optimizer, names)
         if self.network is not None and (self.rnn or self.encoder != "auto"):
             raise ValueError("network= replaces the whole network, so leave out rnn= and encoder=.")
