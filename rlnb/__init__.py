@@ -4,6 +4,7 @@ This file is written by hand; every other module is exported from a notebook in 
 Names load on first use, so that `import rlnb` is quick and changes nothing.
 """
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from .curricula.contract import Curriculum as Curriculum
     from .curricula.contract import Plan as Plan
     from .curricula.learnability import learnability as learnability
+    from .curricula.plr import ACCEL as ACCEL
+    from .curricula.plr import PLR as PLR
     from .curricula.sfl import SFL as SFL
     from .curricula.uniform import Uniform as Uniform
     from .envs import probes as probes
@@ -61,6 +64,8 @@ else:
         "Curriculum": "curricula.contract",
         "Plan": "curricula.contract",
         "learnability": "curricula.learnability",
+        "ACCEL": "curricula.plr",
+        "PLR": "curricula.plr",
         "SFL": "curricula.sfl",
         "Uniform": "curricula.uniform",
         "probes": "envs",
@@ -87,9 +92,15 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'rlnb' has no attribute {name!r}")
-        if _HOMES[name] == "envs":
-            return import_module(f".envs.{name}", __name__)
-        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        seeded = random.getstate()  # Importing flax draws from Python's generator.
+        try:
+            if _HOMES[name] == "envs":
+                found = import_module(f".envs.{name}", __name__)
+            else:
+                found = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+        finally:
+            random.setstate(seeded)
+        return found
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -38,7 +38,10 @@ def test_logging_and_evaluating_change_no_result():
     assert np.array_equal(*(x.policy.params["actor_output"]["kernel"] for x in (plain, watched)))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGKILL])
+OTHER_SIGNALS = [pytest.param(x, marks=pytest.mark.slow) for x in (signal.SIGINT, signal.SIGUSR1)]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, *OTHER_SIGNALS])
 def test_a_signal_to_the_command_loses_nothing(number, tmp_path):
     folder = Folder(tmp_path / "run")
     arguments = ["--steps", "1e9", "--dir", folder.path, "--set", "save_every=0"]

@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT, TINY, assert_same_run, python
 
 import rlnb
+from rlnb.runs.folder import Folder
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -29,13 +30,14 @@ def test_a_kill_at_every_point_of_a_save_leaves_a_run_that_opens(run, tmp_path):
 
         checkpoint, _ = Folder(sys.argv[2]).read(), versions()
         for point in itertools.count():
-            folder = Folder(shutil.copytree(sys.argv[1], f"{sys.argv[1]}-{point}"))
+            path = shutil.copytree(sys.argv[1], f"{sys.argv[1]}-{point}")
             if (child := os.fork()) == 0:
-                calls = itertools.count()
+                calls, folder = itertools.count(), Folder(path)
                 touching = {"open", "write", "fsync", "mkdir", "rename", "unlink", "rmdir"}
 
                 def watch(frame, event, function):
-                    if event == "c_return" and function.__name__ in touching:
+                    in_memory = "StringIO" in getattr(function, "__qualname__", "")
+                    if event == "c_return" and function.__name__ in touching and not in_memory:
                         if next(calls) == point:
                             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -43,16 +45,17 @@ def test_a_kill_at_every_point_of_a_save_leaves_a_run_that_opens(run, tmp_path):
                     sys.setprofile(watch)
                     folder.write(checkpoint)
                     os._exit(0)
-            if os.waitpid(child, 0)[1] == 0:
+            if (status := os.waitpid(child, 0)[1]) == 0:
                 break
+            assert status == signal.SIGKILL
         """,
         run.dir,
         later,
     )
     killed = sorted(tmp_path.glob("run-*"), key=lambda path: int(path.name[4:]))
-    folders = [rlnb.runs.folder.Folder(path) for path in killed]
+    folders = [Folder(path) for path in killed]
     steps = [folder.read().about["clock"]["step"] for folder in folders]
-    assert len(steps) > 20 and steps == sorted(steps) and set(steps) == {256, 384}
+    assert len(steps) > 15 and steps == sorted(steps) and set(steps) == {256, 384}
     last_before = rlnb.load(killed[steps.index(384) - 1])
     assert_same_run(last_before.train(progress=False), run.train(progress=False), tmp_path)
 

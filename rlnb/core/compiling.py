@@ -81,6 +81,10 @@ def current_code() -> Iterator[None]:
     _visits.depth += 1
     try:
         yield
+    except Exception as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):  # JAX wraps one that lands inside it.
+            raise error.__cause__ from None
+        raise
     finally:
         _visits.depth -= 1
 

@@ -6,6 +6,7 @@
 __all__ = ['FORMAT', 'FILES', 'Checkpoint', 'DamagedError', 'versions', 'write_checkpoint', 'verified_files', 'read_checkpoint']
 
 # %% ../../nbs/api/runs/checkpoint.ipynb #397f6073
+import csv
 import dataclasses
 import hashlib
 import io
@@ -89,6 +90,9 @@ def verified_files(folder: Path) -> dict[str, bytes]:
 def read_checkpoint(folder: Path) -> Checkpoint:
     """Reads one save."""
     contents = verified_files(folder)
-    metrics = pd.read_csv(io.BytesIO(contents["metrics.csv"]), float_precision="round_trip")
+    # Python reads a float back to the last bit, which pandas' default parser does not.
+    header, *rows = csv.reader(io.StringIO(contents["metrics.csv"].decode(), newline=""))
+    numbers = [[float(cell or "nan") for cell in row] for row in rows]
+    metrics = pd.DataFrame(numbers, columns=header, dtype=float).astype({"step": "int64"})
     arrays = safetensors.numpy.load(contents["state.safetensors"])
     return Checkpoint(json.loads(contents["run.json"]), arrays, metrics)

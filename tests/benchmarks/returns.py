@@ -33,8 +33,8 @@ def measure(name: str, seed: int) -> dict[str, object]:
         "preset": name,
         "seed": seed,
         "steps": run.step,
-        "greedy_return": round(table.episode_return.mean(), 1),
-        "training_return": round(run.episodes.episode_return.tail(100).mean(), 1),
+        "greedy_return": round(float(table.episode_return.mean()), 1),
+        "training_return": round(float(run.episodes.episode_return.tail(100).mean()), 1),
         "cpu_seconds": round(seconds),
     }
 
