@@ -6,6 +6,7 @@
 __all__ = ['Arguments', 'Result', 'Output', 'is_ours', 'current_code', 'compiled']
 
 # %% ../../nbs/api/core/compiling.ipynb #381c447b
+import dataclasses
 import hashlib
 import sys
 import threading
@@ -17,6 +18,7 @@ from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,6 +40,9 @@ def is_ours(thing: Any) -> bool:
 def _holds_user_code(value: Any) -> bool:
     if isinstance(value, Options):
         return not is_ours(type(value)) or any(map(_holds_user_code, value.options().values()))
+    if isinstance(value, nn.Module) and is_ours(type(value)):
+        fields = [field.name for field in dataclasses.fields(value) if field.name != "parent"]
+        return any(_holds_user_code(getattr(value, name)) for name in fields)
     if value is None or isinstance(value, int | str) or _is_traced(value):
         return False
     leaves = jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, Options))

@@ -101,6 +101,9 @@ def _identity(value: Any) -> Any:
         return tuple(map(_identity, value))
     if isinstance(value, Options):
         return (type(value), *map(_identity, value.options().values()))
+    if dataclasses.is_dataclass(value) and type(value).__module__.startswith("rlnb."):
+        names = [field.name for field in dataclasses.fields(value) if field.name != "parent"]
+        return (type(value), *(_identity(getattr(value, name)) for name in names))
     return id(value)
 
 

@@ -6,6 +6,7 @@
 __all__ = ['STOP_SIGNALS', 'Pacer', 'next_multiple', 'uninterrupted', 'listening', 'activity']
 
 # %% ../../nbs/api/core/pacing.ipynb #e6ea928c
+import math
 import signal
 import threading
 import time
@@ -21,11 +22,17 @@ class Pacer:
     def __init__(self, seconds: float = 0.25) -> None:
         self.seconds = seconds
         self.size = 1
+        self._least = math.inf
 
     def record(self, units: int, elapsed: float) -> None:
         """Takes note that `units` took `elapsed` seconds. The size grows fourfold at most."""
-        fits = int(units * self.seconds / max(elapsed, 1e-9))
-        self.size = max(1, min(fits, 4 * self.size))
+        self._least = min(self._least, elapsed)
+        fits = units * self.seconds / max(elapsed, 1e-9)
+        if units > 1:  # A fixed cost, such as copying a replay buffer, must not shrink the slices.
+            fits = max(fits, (units - 1) * self.seconds / max(elapsed - self._least, 1e-9))
+        elif elapsed < 2 * self.seconds:
+            fits = max(fits, 2)
+        self.size = max(1, min(int(fits), 4 * self.size))
 
     def slices(self, total: int) -> Iterator[range]:
         """Consecutive ranges that cover `total`. The loop's body must wait for its result."""
