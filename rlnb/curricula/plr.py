@@ -65,7 +65,7 @@ class PLR(Uniform):
     def check(self, env: Env, learner: Learner) -> None:
         if (longest := getattr(env, "max_steps", 0)) > learner.rollout_steps:
             raise ValueError(
-                f"{type(self).__name__} restarts every environment at each update, so it would never "
+                f"{type(self).__name__} restarts all environments at each update, so it cannot "
                 f"score an episode of {longest} steps. Use rollout_steps={longest} or more."
             )
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
+from ..analysis.diagnosis import Advice, diagnose
 from ..analysis.evaluation import Levels, evaluate
 from ..analysis.trajectories import Trajectory, rollout
 from ..analysis.worst_case import worst_case
@@ -26,6 +27,7 @@ from ..core.pacing import listening
 from ..core.policy import Policy
 from ..curricula.contract import Buffer, Curriculum
 from ..curricula.uniform import Uniform
+from ..envs.catalog import as_levels
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from .folder import Folder
@@ -36,6 +38,7 @@ from .trainer import Trainer, resume
 from ..views.curves import plot_curves
 from ..views.progress_bar import ProgressBar
 from ..views.report import write_report
+from ..views.scrubber import scrubber
 from ..views.summary import parameter_counts
 from ..views.video import Video, film
 
@@ -148,7 +151,7 @@ class Run:
 
     def _held(self) -> Buffer:
         if (buffer := self._buffer()) is None:
-            raise ValueError(f"{type(self.curriculum).__name__} keeps no buffer of levels.")
+            raise ValueError(f"{type(self.curriculum).__name__} holds no levels.")
         return buffer
 
     @property
@@ -235,6 +238,21 @@ class Run:
     def video(self, levels: Levels | None = None, **options: Any) -> Video:
         """An episode on each of `levels`, side by side. Options: fps, and those of `rollout`."""
         return film(self.env, self.policy, levels, **options)
+
+    def explore(self, levels: Levels | None = None, **options: Any) -> Any:
+        """A widget that steps through episodes: on `levels`, or on random and buffered ones."""
+        if levels is None:
+            found = {"random": self.env.sample_levels(4)}
+            found |= {"buffer": buffer.levels[:8]} if (buffer := self._buffer()) else {}
+            names = [f"{kind} {name}" for kind, some in found.items() for name in some.names]
+            levels = LevelSet(
+                self.env, self.env.join_levels([x.arrays for x in found.values()]), names
+            )
+        return scrubber(self.env, self.policy, as_levels(levels), **options)
+
+    def diagnose(self) -> Advice:
+        """Sentences on what looks wrong, and what to try."""
+        return diagnose(self.metrics)
 
     def report(self, path: PathLike) -> Path:
         """Writes one self-contained HTML file: curves, results, levels and video."""
