@@ -601,6 +601,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'rlnb/envs/to_gymnasium.py'),
                                         'rlnb.envs.to_gymnasium.GymnasiumAdapter.step': ( 'api/envs/to_gymnasium.html#gymnasiumadapter.step',
                                                                                           'rlnb/envs/to_gymnasium.py'),
+                                        'rlnb.envs.to_gymnasium._call': ('api/envs/to_gymnasium.html#_call', 'rlnb/envs/to_gymnasium.py'),
                                         'rlnb.envs.to_gymnasium.to_gymnasium': ( 'api/envs/to_gymnasium.html#to_gymnasium',
                                                                                  'rlnb/envs/to_gymnasium.py')},
             'rlnb.envs.wrappers': { 'rlnb.envs.wrappers.RescaleAction': ('api/envs/wrappers.html#rescaleaction', 'rlnb/envs/wrappers.py'),

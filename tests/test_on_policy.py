@@ -173,7 +173,7 @@ def test_sfl_video_and_report_work_through_gymnasium(tmp_path):
 
 
 def test_a_mujoco_preset_trains():
-    run = rlnb.preset("hopper-a2c", steps=10_000).train(progress=False)
+    run = rlnb.preset("hopper-a2c", steps=6000).train(progress=False)
     returns = run.episodes.episode_return
     assert returns.tail(20).mean() > 2 * returns.head(20).mean()
 

@@ -12,11 +12,17 @@ import gymnasium
 import jax
 import numpy as np
 
+from ..core.compiling import compiled, current_code
 from ..core.spaces import map_space, zeros
 from .catalog import make
 from .contract import Env
 
 # %% ../../nbs/api/envs/to_gymnasium.ipynb #04d0b2dc
+@compiled
+def _call(env: Env, method: str, bits: Any, *rest: Any) -> Any:
+    return getattr(env, method)(jax.random.wrap_key_data(bits), *rest)
+
+
 class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     """Steps one instance of `env`. `reset(options={"level": level})` plays a given level."""
 
@@ -28,11 +34,10 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self._env, self._state, self._running = env, None, False
         self._action = zeros(env.action_space)
-
-        def keyed(function: Any) -> Any:
-            return jax.jit(lambda bits, *rest: function(jax.random.wrap_key_data(bits), *rest))
-
-        self._sample, self._reset, self._step = map(keyed, (env.sample_level, env.reset, env.step))
+        with current_code():  # So that a redefined environment is traced afresh.
+            self._sample, self._reset, self._step = (
+                _call.bind(env, method) for method in ("sample_level", "reset", "step")
+            )
 
     def _bits(self) -> np.ndarray:
         return self.np_random.integers(2**32, size=2, dtype=np.uint32)
