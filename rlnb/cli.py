@@ -11,6 +11,7 @@ import ast
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,9 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--steps", type=parse_value, help="the whole budget, such as 1e6")
     for command in (resume, report):
         command.add_argument("dir", help="the run's folder")
+        command.add_argument(
+            "--import", dest="modules", action="append", help="a module that registers the run's id"
+        )
     report.add_argument("--out", help="the file to write (default: report.html in that folder)")
     return parser
 
@@ -82,6 +86,8 @@ def _train(run: "Run") -> None:
 
 
 def _carry_out(given: argparse.Namespace) -> None:
+    for module in getattr(given, "modules", None) or ():
+        import_module(module)
     if given.command == "presets":
         for name, steps, description in rlnb.presets().itertuples():
             print(f"{name:<26}{steps:>12,} steps  {description}")

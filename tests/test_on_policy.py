@@ -172,6 +172,15 @@ def test_sfl_video_and_report_work_through_gymnasium(tmp_path):
     assert "Learnable levels" in run.report(tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+def test_an_id_that_is_registered_again_gets_a_new_network():
+    for count in (2, 5):
+        options = {"observation_space": spaces.Discrete(2), "action_space": spaces.Discrete(count)}
+        gymnasium.register("Edited-v0", Strict, kwargs=options | {"pay": float})
+        run = rlnb.Run("gymnasium:Edited-v0", TINY, steps=1)
+        assert run.policy.params["actor_output"]["bias"].shape == (count,)
+
+
 def test_a_mujoco_preset_trains():
     run = rlnb.preset("hopper-a2c", steps=6000).train(progress=False)
     returns = run.episodes.episode_return

@@ -17,6 +17,7 @@ def test_maze_presets_differ_in_the_curriculum_alone_and_work_at_any_budget():
     assert sfl.scoring_steps > 0 == dr.scoring_steps
 
 
+@pytest.mark.slow
 def test_a_scaled_down_paper_preset_learns():
     network = {"num_envs": 32, "rollout_steps": 32, "rnn_size": 16, "lr": 4e-3}
     scoring = {"num_levels": 128, "buffer_size": 32, "score_steps": 128, "refresh_every": 20}

@@ -39,7 +39,8 @@ def is_ours(thing: Any) -> bool:
 
 def _holds_user_code(value: Any) -> bool:
     if isinstance(value, Options):
-        return not is_ours(type(value)) or any(map(_holds_user_code, value.options().values()))
+        foreign = value.names_other_code or not is_ours(type(value))
+        return foreign or any(map(_holds_user_code, value.options().values()))
     if isinstance(value, nn.Module) and is_ours(type(value)):
         fields = [field.name for field in dataclasses.fields(value) if field.name != "parent"]
         return any(_holds_user_code(getattr(value, name)) for name in fields)

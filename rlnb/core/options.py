@@ -142,6 +142,8 @@ class Options:
     """Subclass this and annotate fields to get frozen, checked options that form a pytree."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
+    names_other_code: ClassVar[bool] = False
+    """Whether an option is a name whose meaning can change, such as a registered id."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -6,6 +6,7 @@
 __all__ = ['NEW', 'REPLAY', 'MUTATE', 'SCORES', 'PLRState', 'PLR', 'ACCEL']
 
 # %% ../../nbs/api/curricula/plr.ipynb #1651542f
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -17,8 +18,9 @@ from flax import struct
 
 from ..core.learner import Learner
 from ..core.options import checked, option
+from ..core.policy import Policy
 from ..core.trees import take
-from .contract import Buffer, Plan, Played
+from .contract import Buffer, Plan, Played, Refreshed, require_whole_episodes
 from .level_buffer import Entries, LevelBuffer, add_levels, draw_rows
 from .regret import best_return, max_mc, positive_value_loss
 from .uniform import Uniform
@@ -63,11 +65,20 @@ class PLR(Uniform):
             )
 
     def check(self, env: Env, learner: Learner) -> None:
-        if (longest := getattr(env, "max_steps", 0)) > learner.rollout_steps:
+        require_whole_episodes(type(self).__name__, env, learner)
+
+    def refresh_period(self, learner: Learner) -> int:
+        return math.ceil(8 * self.buffer_size / learner.num_envs)
+
+    def refresh(self, state: PLRState, key: jax.Array, env: Env, policy: Policy) -> Refreshed:
+        """Stops a run whose buffer does not fill, since it would never replay."""
+        held, offered = int(state.buffer.size), int(state.buffer.staleness[-1])
+        if offered and held < self.min_fill * self.buffer_size:
             raise ValueError(
-                f"{type(self).__name__} restarts all environments at each update, so it cannot "
-                f"score an episode of {longest} steps. Use rollout_steps={longest} or more."
+                f"Of {offered:,} levels played, only {held:,} were distinct and finished an "
+                "episode, so none is ever replayed. Lower buffer_size, or raise rollout_steps."
             )
+        return Refreshed(state)
 
     def init(self, key: jax.Array, env: Env, learner: Learner) -> PLRState:
         level = jax.eval_shape(lambda key: self.draw(key, env, 1), key)

@@ -16,13 +16,14 @@ import numpy as np
 import pandas as pd
 from flax import struct
 
+from ..core.arrays import to_named
 from ..core.compiling import compiled
 from ..core.files import PathLike
 from ..core.learner import Learner
 from ..core.options import option
 from ..core.policy import Policy
 from ..core.trees import concatenate, count_bytes, count_rows, require_memory, take
-from .contract import Buffer, Plan, Played, Refreshed
+from .contract import Buffer, Plan, Played, Refreshed, require_whole_episodes
 from .learnability import best_first, learnability, summarize
 from .uniform import Uniform
 from ..envs.catalog import as_levels
@@ -51,7 +52,7 @@ def _solvable(env: Env, levels: Any) -> jax.Array:
 
 def _repeated(levels: Any) -> np.ndarray:
     """Whether each level equals an earlier one."""
-    leaves = [np.asarray(x).reshape(len(x), -1) for x in jax.tree.leaves(levels)]
+    leaves = [x.reshape(len(x), -1) for x in to_named(levels, "level").values()]
     rows = [b"".join(x[row].tobytes() for x in leaves) for row in range(count_rows(levels))]
     return pd.Series(rows).duplicated().to_numpy()
 
@@ -95,6 +96,8 @@ class SFL(Uniform):
     def check(self, env: Env, learner: Learner) -> None:
         if check_shapes(env).success is None:
             raise ValueError(f"SFL scores levels by success, and the steps of {env!r} have none.")
+        if self.share_of == "environments":
+            require_whole_episodes("With share_of='environments', SFL", env, learner)
         level = jax.eval_shape(env.sample_level, jax.random.key(0))
         require_memory(3 * self._drawn * count_bytes(level), "Scoring num_levels levels")
 
@@ -159,8 +162,9 @@ class SFL(Uniform):
         if self.screen_steps is None or self._drawn <= sample + shortlist:
             return levels, self._drawn, 0
         rest = take(levels, slice(sample, None))
-        wins = count_wins(env, policy, play_key, rest, self.screen_steps).wins
-        hardest = sample + best_first(-wins, self._hopeless(env, rest))[:shortlist]
+        glance = count_wins(env, policy, play_key, rest, self.screen_steps)
+        wins, mixed = glance.wins, learnability(glance.wins, glance.episodes)
+        hardest = sample + best_first(-wins, -mixed, self._hopeless(env, rest))[:shortlist]
         passed = np.concatenate([np.arange(sample), hardest])
         return take(levels, passed), sample, len(wins) * self.screen_steps
 

@@ -7,7 +7,7 @@ __all__ = ['GymnaxEnv', 'from_name']
 
 # %% ../../nbs/api/envs/gymnax.ipynb #a995f884
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -55,6 +55,7 @@ class GymnaxEnv(Options, Env):
 
     name: str = option(kw_only=False)
     arguments: tuple[Any, ...] = ()
+    names_other_code: ClassVar[bool] = True
 
     def validate(self) -> None:
         _made[Static(self)] = _make(self.name, dict(self.arguments))

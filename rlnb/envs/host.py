@@ -6,12 +6,14 @@
 __all__ = ['require_gymnasium', 'HostEnv', 'RenderError', 'draw', 'from_id']
 
 # %% ../../nbs/api/envs/host.ipynb #4be65f61
+import inspect
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import gymnasium
 import jax
@@ -47,7 +49,9 @@ def _by_id(name: str, arguments: dict[str, Any]) -> Any:
         extra = " In rlnb's clone: pip install '.[mujoco]'" * ("mujoco" in str(error).lower())
         raise ImportError(f"{name} needs a package that is missing. {error}{extra}") from error
     except gymnasium.error.UnregisteredEnv as error:
-        raise ValueError(f"{error} If a package registers it, import that first.") from error
+        raise ValueError(
+            f"{error} If a package registers it, import that first (--import)."
+        ) from error
     except gymnasium.error.Error as error:
         raise ValueError(str(error)) from error
 
@@ -55,6 +59,27 @@ def _by_id(name: str, arguments: dict[str, Any]) -> Any:
 class _Facts(NamedTuple):
     spaces: Spaces
     draws: bool
+    variables: dict[str, Any]
+
+
+def _variables(source: Any) -> dict[str, Any]:
+    """The numbers and strings that a function reads from around it."""
+    if not inspect.isfunction(source):
+        return {}
+    found = inspect.getclosurevars(source)
+    seen = {**found.globals, **found.nonlocals}
+    return {name: x for name, x in seen.items() if isinstance(x, int | float | str)}
+
+
+def _warn_of_normalizers(env: Any) -> None:
+    while isinstance(env, gymnasium.Wrapper):
+        if (name := type(env).__name__) in ("NormalizeObservation", "NormalizeReward"):
+            warnings.warn(
+                f"The statistics of {name} are neither saved nor used in evaluation, so results "
+                "will be wrong. Use the learner's normalize_obs and normalize_reward instead.",
+                stacklevel=2,
+            )
+        env = env.env
 
 
 _facts: dict[Static, _Facts] = {}
@@ -66,21 +91,31 @@ class HostEnv(Options, Env):
     source: str | Callable[[], Any] = option(kw_only=False)
     arguments: tuple[Any, ...] = ()
     """Pairs of a keyword of `gymnasium.make` and its value."""
+    names_other_code: ClassVar[bool] = True
 
     def validate(self) -> None:
         if isinstance(self.source, str) and ":" in self.source:
             raise ValueError(f"An id that names a module is given to rlnb.make: {self.source!r}.")
+        _facts.pop(Static(self), None)
         env = self.factory()()
         require_gymnasium(env)
+        _warn_of_normalizers(env)
         with closing(env):
             by_id = isinstance(self.source, str)
             modes = env.metadata.get("render_modes", ()) if by_id else [env.render_mode]
             spaces = Spaces(env.observation_space, env.action_space)
-            _facts[Static(self)] = _Facts(spaces, "rgb_array" in modes)
+            _facts[Static(self)] = _Facts(spaces, "rgb_array" in modes, _variables(self.source))
 
     def factory(self, drawing: bool = False) -> Callable[[], Any]:
         """A function that makes one instance."""
         if not isinstance(self.source, str):
+            then, now = getattr(_facts.get(Static(self)), "variables", {}), _variables(self.source)
+            if changed := [name for name, x in then.items() if repr(now.get(name)) != repr(x)]:
+                warnings.warn(
+                    f"The function that makes this environment reads {changed[0]!r}, which has "
+                    "changed since the run was made. Fix its value with functools.partial.",
+                    stacklevel=2,
+                )
             return self.source
         arguments = dict(self.arguments) | ({"render_mode": "rgb_array"} if drawing else {})
         return partial(_by_id, self.source, arguments)

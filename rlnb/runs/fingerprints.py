@@ -12,10 +12,15 @@ import inspect
 import sys
 from collections.abc import Iterator
 from functools import partial
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+import jax
+import numpy as np
+
+from ..core.arrays import to_named
 from ..core.compiling import is_ours
+from ..core.options import Options
 
 # %% ../../nbs/api/runs/fingerprints.ipynb #4bfddc9b
 def is_plain(value: Any) -> bool:
@@ -25,41 +30,66 @@ def is_plain(value: Any) -> bool:
     return value is None or isinstance(value, bool | int | float | str)
 
 
+def _is_users(thing: Any) -> bool:
+    """Whether a class or a function comes from neither rlnb, a package nor Python itself."""
+    name = getattr(thing, "__module__", None) or ""
+    source = getattr(sys.modules.get(name), "__file__", None) or ""
+    installed = "-packages" in source or name.partition(".")[0] in sys.stdlib_module_names
+    return not (installed or is_ours(thing))
+
+
 def _of_code(code: CodeType, variables: dict[str, Any]) -> Iterator[Any]:
     yield code.co_code, code.co_names
     for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _of_code(constant, variables)
-        else:
-            yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+        yield from _of_code(constant, variables) if isinstance(constant, CodeType) else [constant]
     read = (x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL")
-    yield [variables.get(name) for name in read if is_plain(variables.get(name))]
+    yield [variables.get(name) for name in read]
 
 
-def _facts(thing: Any) -> Iterator[Any]:
+def _parts(thing: Any) -> list[Any]:
+    """What the meaning of `thing` depends on."""
+    if isinstance(thing, dict):
+        return [item for item in thing.items() if is_plain(item[0])]
+    if isinstance(thing, list | tuple):
+        return list(thing)
+    if isinstance(thing, set | frozenset):
+        return sorted(repr(x) for x in thing if is_plain(x))
+    if isinstance(thing, np.ndarray | np.generic | jax.Array):
+        return [x.tobytes() + str(x.shape).encode() for x in to_named(thing, "").values()]
     if isinstance(thing, partial):
-        given = [*thing.args, *(x for _, x in sorted(thing.keywords.items()))]
-        yield [list(_facts(x)) for x in (thing.func, *given)]
-    elif isinstance(thing, type):
-        for cls in thing.__mro__:
-            source = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
-            if not is_ours(cls) and "-packages" not in source and cls.__module__ != "abc":
-                public = {k: x for k, x in vars(cls).items() if k[:2] != "__" or k == "__call__"}
-                yield [list(_facts(x)) for _, x in sorted(public.items()) if x is not cls]
-    elif isinstance(thing, property):
-        yield from _facts(thing.fget)
-    elif callable(thing) and isinstance(function := inspect.unwrap(thing), FunctionType):
-        if "-packages" not in function.__code__.co_filename:
-            yield from _of_code(function.__code__, function.__globals__)
+        return [thing.func, thing.args, dict(sorted(thing.keywords.items()))]
+    if isinstance(thing, property):
+        return [thing.fget]
+    if isinstance(thing, MethodType):
+        return [thing.__func__, thing.__self__]
+    if isinstance(thing, type):
+        members = [sorted(vars(cls).items()) for cls in thing.__mro__ if _is_users(cls)]
+        wanted = ("__call__", "__init__")
+        return [[x for k, x in own if k[:2] != "__" or k in wanted] for own in members] or [
+            thing.__name__
+        ]
+    if callable(thing) and isinstance(function := inspect.unwrap(thing), FunctionType):
+        made_by_dataclass = "__create_fn__" in function.__code__.co_qualname
+        if made_by_dataclass or not _is_users(function):
+            return [function.__name__]
         held = [cell.cell_contents for cell in function.__closure__ or ()]
-        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        yield [x for x in held + defaults if is_plain(x)]
-    elif is_plain(thing):
-        yield thing
+        code = _of_code(function.__code__, function.__globals__)
+        return [*code, held, function.__defaults__, function.__kwdefaults__]
+    if isinstance(thing, Options):
+        return [type(thing), thing.options()]
+    return [type(thing), getattr(thing, "__dict__", None)] if _is_users(type(thing)) else []
+
+
+def _facts(thing: Any, seen: dict[int, Any]) -> Any:
+    if is_plain(thing) or isinstance(thing, bytes):
+        return thing
+    if id(thing) in seen:
+        return None
+    seen[id(thing)] = thing  # Held, so that its id is not used again.
+    return [_facts(part, seen) for part in _parts(thing)]
 
 
 def fingerprint(thing: Any) -> str:
-    """The Python version and a digest of the code of a function, a class or an object's class."""
-    code = thing if isinstance(thing, type | partial) or inspect.isroutine(thing) else type(thing)
-    digest = hashlib.sha256(repr(list(_facts(code))).encode()).hexdigest()[:16]
+    """The Python version, and a digest of a function, a class or an object."""
+    digest = hashlib.sha256(repr(_facts(thing, {})).encode()).hexdigest()[:16]
     return f"{sys.version_info.major}.{sys.version_info.minor}:{digest}"

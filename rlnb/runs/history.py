@@ -22,8 +22,8 @@ KEPT_EPISODES = 10_000
 Row = dict[str, float]
 
 # %% ../../nbs/api/runs/history.ipynb #94c146b1
-def _totals(reports: Report) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """For each column, a sum and a count for each update; and the episodes that ended."""
+def _totals(reports: Report) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], Any]:
+    """For each column, a sum and a count for each update; the episodes that ended; and when."""
     updates, time, env = np.nonzero(reports.episodes.ended)
     episodes = episode_columns(take(reports.episodes, (updates, time, env)))
     size, totals = len(reports.fault), {}
@@ -38,7 +38,7 @@ def _totals(reports: Report) -> tuple[dict[str, np.ndarray], dict[str, np.ndarra
             raise ValueError(f"Two columns of the metrics are called {name!r}. Rename yours.")
         known = ~np.isnan(values)
         totals[name] = np.stack([np.where(known, values, 0), known], 1).astype(float)
-    return totals, {"update": updates, "time": time} | episodes
+    return totals, episodes, (updates, time)
 
 # %% ../../nbs/api/runs/history.ipynb #49b5444c
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +80,7 @@ class History:
 
     def with_updates(self, reports: Report, values: Mapping[str, Any], period: int) -> Self:
         """With some more updates. `values` has "step" and "seconds" after each of them."""
-        totals, episodes = _totals(reports)
+        totals, episodes, (update, time) = _totals(reports)
         _, length, envs = reports.episodes.ended.shape
         table, steps = np.stack(list(totals.values()), 1), np.asarray(values["step"])
         full = steps // period > (steps - length * envs) // period
@@ -95,7 +95,7 @@ class History:
                 rows.append(history._open_row())
                 history = type(self)()
             first = last + 1
-        ends = steps[episodes.pop("update")] - (length - 1 - episodes.pop("time")) * envs
+        ends = steps[update] - (length - 1 - time) * envs
         kept = {
             name: np.concatenate([self.episodes.get(name, new[:0]), new])[-KEPT_EPISODES:]
             for name, new in ({"step": ends} | episodes).items()

@@ -78,7 +78,12 @@ class Run:
             if folder is not None and (stamp := folder.stamp()) is not None:
                 self._trainer = Trainer(recipe, resume(folder, recipe), folder, stamp)
             else:
-                weights = weights if source is None else source.read().arrays
+                if source is not None:
+                    saved = source.read()
+                    weights = saved.arrays
+                    _same_activation(saved.about["settings"]["learner"]["options"], learner)
+                elif isinstance(policy, Policy):
+                    _same_activation(policy.learner.options(), learner)
                 self._trainer = Trainer(recipe, start(recipe, weights), folder)
 
     @property
@@ -264,6 +269,13 @@ class Run:
     def __repr__(self) -> str:
         parts = f"{self.env!r}, {self.learner!r}, {self.curriculum!r}"
         return f"<Run of {parts} at step {self.step:,} of {self.steps:,}>"
+
+
+def _same_activation(source: dict[str, Any], learner: Learner) -> None:
+    """The one difference between built-in networks that their shapes do not show."""
+    old, new = source.get("activation"), getattr(learner, "activation", None)
+    if old and new and old != new:
+        raise ValueError(f"init_from has activation={old!r}, and this learner has {new!r}.")
 
 
 def _origin(weights: Any, source: Folder | None) -> str | None:

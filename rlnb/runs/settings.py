@@ -70,8 +70,14 @@ def describe(value: Any, arrays: Arrays, path: str = "settings") -> Any:
 
 
 def describe_recipe(recipe: Recipe, arrays: Arrays) -> dict[str, Any]:
-    """Every setting of a run."""
-    return {k: describe(x, arrays, f"settings/{k}") for k, x in recipe.options().items()}
+    """Every setting of a run, as it was when first described. What your code holds may move on."""
+    if "described" not in vars(recipe):
+        held: Arrays = {}
+        nodes = {k: describe(x, held, f"settings/{k}") for k, x in recipe.options().items()}
+        vars(recipe)["described"] = nodes, held
+    nodes, held = vars(recipe)["described"]
+    arrays.update(held)
+    return dict(nodes)
 
 
 def _is_custom(node: Any) -> bool:
@@ -90,7 +96,7 @@ class Difference(NamedTuple):
 
     def __str__(self) -> str:
         if self.only_code:
-            return f"{self.path}: its code has changed"
+            return f"{self.path}: its code has changed, or data that it reads"
         return f"{self.path}: saved {_title(self.saved)}, given {_title(self.given)}"
 
 

@@ -21,7 +21,7 @@ from .folder import Folder
 from .host_updates import HostUpdates
 from .progress import Progress, pack, unpack
 from .recipe import Recipe
-from .settings import differences
+from .settings import describe_recipe, differences
 
 # %% ../../nbs/api/runs/trainer.ipynb #5ed9c035
 def require_same_run(folder: Folder, checkpoint: Checkpoint, recipe: Recipe) -> None:
@@ -63,6 +63,7 @@ class Trainer:
     def __init__(
         self, recipe: Recipe, progress: Progress, folder: Folder | None, stamp: object = None
     ) -> None:
+        describe_recipe(recipe, {})  # Takes note of any code of the user as it is now.
         self.recipe = recipe
         self.progress = progress
         self.folder = folder
