@@ -207,4 +207,8 @@ class SFL(Uniform):
             "success": np.where(outcomes.episodes > 0, outcomes.success_rate, np.nan),
             "episodes": outcomes.episodes,
         }
-        return Buffer(levels, pd.DataFrame(columns), ("learnability", "success"))
+        table = pd.DataFrame(columns)  # Each look has few episodes, so both decide the order.
+        order = best_first((table["score"] + table["learnability"]).to_numpy())
+        return Buffer(
+            levels[order], table.iloc[order].reset_index(drop=True), ("learnability", "success")
+        )
