@@ -40,7 +40,9 @@ def assert_within_sampling_error(values, wanted, rounding):
 
 def fixed_policy(env, decision):
     if decision is None:
-        return rlnb.Policy.from_function(env.spaces, lambda key, _: jax.random.randint(key, (), 0, 5))
+        return rlnb.Policy.from_function(
+            env.spaces, lambda key, _: jax.random.randint(key, (), 0, 5)
+        )
     return rlnb.Policy.from_function(env.spaces, lambda key, _: np.asarray(decision))
 
 
@@ -133,7 +135,9 @@ def plain_step(cars, decision, dice, lane_change=0.05, steady=False, start=0, fl
 
 
 def cars_of(level):
-    columns = (x[level.present].tolist() for x in (level.lane, level.position, level.speed, level.goal))
+    columns = (
+        x[level.present].tolist() for x in (level.lane, level.position, level.speed, level.goal)
+    )
     return [Car(*row) for row in zip(*columns, strict=True)]
 
 

@@ -54,7 +54,8 @@ class Embedding(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         for size in self.hidden:
             x = getattr(nn, self.activation)(nn.LayerNorm()(dense(size, 1)(x)))
-        return nn.LayerNorm()(dense(self.width, 1)(x))
+        embedded: jax.Array = nn.LayerNorm()(dense(self.width, 1)(x))
+        return embedded
 
 # %% ../../nbs/api/networks/attention.ipynb #a1732c6a
 class EntityAttention(nn.Module):

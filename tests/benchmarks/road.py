@@ -1,0 +1,81 @@
+"""Attention against the MLP, and stages against none, on standard five-car traffic.
+
+    python tests/benchmarks/road.py [--seeds 3] [--work DIR] [--runs N] [--save]
+
+Each run has a fresh process, and its time is that process's CPU time from importing rlnb to the
+end of training, compiling included. With --work, finished runs are kept in DIR and not repeated,
+so --runs can split the work over several calls.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from pathlib import Path
+
+from record import save_result
+
+EPISODES = 20_000
+# The last arm tells the effect of the easy stages from that of the hard traffic at the end.
+CURRICULA = {"stages": {}, "none": {"curriculum": "Uniform"}, "last-stage": {"start": 3}}
+
+
+def measure(preset: str, curriculum: str, seed: int, folder: Path) -> dict[str, object]:
+    began = time.process_time()
+    import jax
+
+    import rlnb
+
+    jax.config.update("jax_enable_compilation_cache", False)
+    run = rlnb.preset(preset, seed=seed, **CURRICULA[curriculum])
+    metrics = run.train(progress=False).metrics
+    seconds = time.process_time() - began
+    run.save(folder)
+    table = run.evaluate(episodes=EPISODES, seed=1000 + seed)
+    means = table[["goal", "crash", "timeout", "episode_length", "episode_return"]].mean()
+    last = metrics.step[metrics.stage == 3].tolist() if curriculum == "stages" else []
+    return {
+        "preset": preset,
+        "curriculum": curriculum,
+        "seed": seed,
+        "steps": run.step,
+        "parameters": run.policy.count_parameters(),
+        "episodes": EPISODES,
+        **means.round(5).to_dict(),
+        "step_of_last_stage": last[0] if last else None,
+        "cpu_seconds": round(seconds),
+        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--work", type=Path, help="keep the runs and their results here")
+    parser.add_argument("--runs", type=int, default=-1, help="stop after so many new runs")
+    parser.add_argument("--save", action="store_true", help="write data/benchmarks/road.json")
+    given, rows = parser.parse_args(), []
+    plan = product(CURRICULA, ("road-attention", "road-mlp"), range(given.seeds))
+    with tempfile.TemporaryDirectory() as scratch:
+        for curriculum, preset, seed in plan:
+            folder = Path(given.work or scratch, f"{preset}-{curriculum}-{seed}")
+            result = folder.with_suffix(".json")
+            if not result.exists():
+                if given.runs == 0:
+                    return
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    row = pool.submit(measure, preset, curriculum, seed, folder).result()
+                result.write_text(json.dumps(row))
+                print(row, flush=True)
+                given.runs -= 1
+            rows.append(json.loads(result.read_text()))
+    if given.save:
+        save_result("road", rows)
+
+
+if __name__ == "__main__":
+    main()
