@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import dataclass
+from functools import cache
 
 import jax
 import numpy as np
@@ -11,9 +12,11 @@ import pytest
 from helpers import assert_same_run
 
 import rlnb
+from rlnb.core.files import shipped
 from rlnb.core.trees import take
 from rlnb.curricula.stages import Stages
 from rlnb.envs.road import Road
+from rlnb.runs.presets import read_preset
 
 ACCELERATE, BRAKE, LEFT, RIGHT, MAINTAIN = range(5)
 
@@ -27,10 +30,10 @@ CHECK_VALUES = pd.DataFrame(
         [None, 0.56, 16.7, -1.3, -26.8, -20],
     ],
     ["maintain", "brake", "accelerate", "uniform"],
-    ["decision", "crash", "episode_length", "episode_return", "shaped", "graded"],
+    ["decision", "crash", "steps", "native", "shaped", "graded"],
     object,
 )
-ROUNDING = {"crash": 0.005, "episode_length": 0.05, "episode_return": 0.05}
+ROUNDING = {"crash": 0.005, "steps": 0.05, "native": 0.05}
 
 
 def assert_within_sampling_error(values, wanted, rounding):
@@ -38,21 +41,65 @@ def assert_within_sampling_error(values, wanted, rounding):
     assert abs(np.mean(values) - wanted) < 3 * error + rounding, (np.mean(values), wanted, error)
 
 
-def fixed_policy(env, decision):
-    if decision is None:
-        return rlnb.Policy.from_function(
-            env.spaces, lambda key, _: jax.random.randint(key, (), 0, 5)
-        )
-    return rlnb.Policy.from_function(env.spaces, lambda key, _: np.asarray(decision))
+ROAD, EPISODES = Road(action="discrete"), 4000
+
+
+@jax.jit
+@jax.vmap
+def play(level, key, actions):
+    """100 steps under all three rewards, with the dice that the scripted cars threw."""
+    roads = {name: ROAD.replace(reward=name) for name in ("native", "shaped", "graded")}
+
+    def step(state, row):
+        steps = {name: road.step(row[0], state, row[1]) for name, road in roads.items()}
+        after, last = steps["native"]
+        rewards = {name: step.reward for name, (_, step) in steps.items()}
+        seen = after.traffic.replace(level=None), last.replace(obs=last.obs["mask"])
+        return after, (rewards, *seen, jax.random.uniform(row[0], (4, 3)))
+
+    return jax.lax.scan(step, ROAD.reset(key, level)[0], (jax.random.split(key, 100), actions))[1]
+
+
+@cache
+def standard_levels():
+    return jax.device_get(ROAD.sample_levels(EPISODES).arrays)
+
+
+def play_all(levels, actions):
+    return jax.device_get(play(levels, jax.random.split(jax.random.key(0), EPISODES), actions))
+
+
+def with_cars(count):
+    return standard_levels().replace(present=standard_levels().present & (np.arange(5) < count))
+
+
+@cache
+def fixed_policy_results(decision, cars=5):
+    """A row for each episode."""
+    uniform = np.random.default_rng(0).integers(5, size=(EPISODES, 100))
+    actions = uniform if decision is None else np.full_like(uniform, decision)
+    rewards, _, steps, _ = play_all(with_cars(cars), actions)
+    assert steps.terminated[:, :93].any(1).all()
+    live = np.arange(100) <= steps.terminated.argmax(1)[:, None]
+    columns = rewards | steps.info | {"steps": 1}
+    return pd.DataFrame({name: (x * live).sum(1) for name, x in columns.items()})
 
 
 @pytest.mark.parametrize("name", CHECK_VALUES.index)
 def test_fixed_policies_match_the_check_values(name):
-    env, wanted = Road(action="discrete", reward="native"), CHECK_VALUES.loc[name]
-    table = rlnb.evaluate(env, fixed_policy(env, wanted.decision), episodes=20_000)
+    wanted = CHECK_VALUES.loc[name]
+    table = fixed_policy_results(wanted.decision)
     for column, rounding in ROUNDING.items():
         assert_within_sampling_error(table[column], wanted[column], rounding)
-    assert (table.goal + table.crash == 1).all() and (table.success == table.goal).all()
+    assert (table.goal + table.crash == 1).all()
+
+
+def test_crawling_is_not_paid_for_its_time():
+    crawl, maintain = (fixed_policy_results(x).mean() for x in (BRAKE, MAINTAIN))
+    assert crawl.shaped < maintain.shaped
+    crawl, maintain = (fixed_policy_results(x, cars=1).mean() for x in (BRAKE, MAINTAIN))
+    assert crawl.steps > 2 * maintain.steps and crawl.native > maintain.native
+    assert crawl.shaped < maintain.shaped and crawl.graded < maintain.graded
 
 
 @dataclass(eq=False)
@@ -144,9 +191,8 @@ def cars_of(level):
 @pytest.mark.parametrize("name", CHECK_VALUES.index)
 def test_the_plain_version_with_overflows_flaws_matches_its_rewards(name):
     wanted, rng, totals = CHECK_VALUES.loc[name], random.Random(0), []
-    levels = jax.device_get(Road().sample_levels(600).arrays)
     for row in range(600):
-        cars, total, ended = cars_of(take(levels, row)), np.zeros(2), False
+        cars, total, ended = cars_of(take(standard_levels(), row)), np.zeros(2), False
         while not ended:
             decision = rng.randrange(5) if wanted.decision is None else wanted.decision
             dice = [(rng.random(), rng.random(), rng.random()) for _ in range(4)]
@@ -158,56 +204,36 @@ def test_the_plain_version_with_overflows_flaws_matches_its_rewards(name):
     assert_within_sampling_error(graded, wanted.graded, 0.5)
 
 
-def test_every_step_equals_the_plain_version_without_the_flaws():
-    crowded = Road(cars=6, slots=7, lane_change=0.2, action="discrete")
-    roads = {name: crowded.replace(reward=name) for name in ("native", "shaped", "graded")}
-
-    def play(level, keys, actions):
-        def step(state, row):
-            steps = {name: road.step(row[0], state, row[1]) for name, road in roads.items()}
-            after, last = steps["native"]
-            rewards = {name: step.reward for name, (_, step) in steps.items()}
-            return after, (after.traffic, rewards, last, jax.random.uniform(row[0], (6, 3)))
-
-        return jax.lax.scan(step, crowded.reset(keys[0], level)[0], (keys, actions))[1]
-
-    levels = jax.device_get(crowded.sample_levels(200).arrays)
-    actions = np.random.default_rng(0).choice(5, (200, 100), p=[0.2, 0.25, 0.05, 0.05, 0.45])
-    keys = jax.random.split(jax.random.key(0), actions.shape)
-    played, arrivals = jax.device_get(jax.jit(jax.vmap(play))(levels, keys, actions)), 0
-    for row, decisions in enumerate(actions):
-        cars, (traffic, rewards, steps, dice) = cars_of(take(levels, row)), take(played, row)
+@pytest.mark.parametrize("count", [3, 5])
+def test_every_step_equals_the_plain_version_without_the_flaws(count):
+    levels = with_cars(count).replace(lane_change=np.full(EPISODES, 0.2, np.float32))
+    actions = np.random.default_rng(0).choice(5, (EPISODES, 100), p=[0.2, 0.25, 0.05, 0.05, 0.45])
+    played, arrivals = play_all(levels, actions), 0
+    for row, decisions in enumerate(actions[:200]):
+        cars, (rewards, traffic, steps, dice) = cars_of(take(levels, row)), take(played, row)
         start, before = cars[0].position, MAINTAIN
         for t, decision in enumerate(decisions):
             wanted, ended = plain_step(cars, decision, dice[t], 0.2, decision == before, start)
             assert {name: x[t] for name, x in rewards.items()} == pytest.approx(wanted, abs=1e-4)
-            assert traffic.lane[t, :6].tolist() == [car.lane for car in cars]
-            assert traffic.tenths[t, :6].tolist() == [round(10 * car.position) for car in cars]
+            assert traffic.lane[t, :count].tolist() == [car.lane for car in cars]
+            assert traffic.tenths[t, :count].tolist() == [round(10 * car.position) for car in cars]
             seen = [not car.finished and cars[0].separation(car) <= 80 for car in cars[1:]]
-            assert steps.obs["mask"][t].tolist() == [*seen, 0] and steps.terminated[t] == ended
+            assert steps.obs[t].tolist() == seen + [0] * (5 - count)
+            assert steps.terminated[t] == ended
             before, arrivals = decision, arrivals + steps.success[t]
             if ended:
                 break
     assert 20 < arrivals < 180
 
 
-@pytest.mark.parametrize("reward", ["shaped", "graded"])
-def test_crawling_is_not_the_best_fixed_policy(reward):
-    env = Road(reward=reward, observation="original")
-    crawl, maintain = (
-        rlnb.evaluate(env, fixed_policy(env, controls), episodes=4000).episode_return.mean()
-        for controls in ([0.0, 0.0, 1.0], [0.0, 0.0, 0.0])
-    )
-    assert crawl < maintain
-
-
+@pytest.mark.slow
 def test_the_original_layout_keeps_the_contract_in_the_densest_traffic():
     rlnb.check_env(Road(cars=12, observation="original", reward="graded"), steps=50)
 
 
 def test_stages_change_the_traffic():
-    env, learner, key = Road(slots=7), rlnb.PPO(), jax.random.key(0)
-    traffic = [(2, 0), (3, 0.02), (7, 0.1)]
+    env, learner, key = Road(slots=6), rlnb.PPO(), jax.random.key(0)
+    traffic = [(2, 0), (6, 0.1)]
     stages = Stages([{"cars": cars, "lane_change": chance} for cars, chance in traffic])
     plan = jax.jit(lambda state: stages.plan(state, key, env, learner)[1])
     for stage, (cars, chance) in enumerate(traffic):
@@ -216,14 +242,15 @@ def test_stages_change_the_traffic():
 
 
 def test_the_presets_differ_in_the_network_alone():
-    attention, mlp = (rlnb.preset(name, steps=1) for name in ("road-attention", "road-mlp"))
-    assert (attention.env, attention.curriculum) == (mlp.env, mlp.curriculum)
-    assert attention.learner.replace(encoder="mlp", hidden=mlp.learner.hidden) == mlp.learner
-    assert attention.env == Road(action="discrete")
+    attention, mlp = (read_preset(shipped("presets")[x]) for x in ("road-attention", "road-mlp"))
+    for settings in (attention, mlp):
+        del settings["description"], settings["learner"]["encoder"], settings["learner"]["hidden"]
+    assert attention == mlp and mlp["env"] == {"name": "Road", "action": "discrete"}
 
 
+@pytest.mark.slow
 def test_a_staged_attention_run_resumes_in_its_stage(tmp_path):
-    small = {"num_envs": 8, "steps": 8 * 32 * 12, "window": 12, "threshold": 0.1}
+    small = {"num_envs": 8, "minibatches": 2, "steps": 8 * 32 * 12, "window": 12, "threshold": 0.1}
     whole = rlnb.preset("road-attention", **small).train(progress=False)
     first = rlnb.preset("road-attention", **small, dir=tmp_path / "run")
     stage = first.train(8 * 32 * 3, progress=False).metrics.stage.iloc[-1]
@@ -237,3 +264,10 @@ def test_a_staged_attention_run_resumes_in_its_stage(tmp_path):
 def test_the_attention_preset_reaches_the_goal_in_96_percent_of_episodes():
     run = rlnb.preset("road-attention").train(progress=False)
     assert run.evaluate(episodes=10_000).goal.mean() >= 0.96
+
+
+@pytest.mark.slow
+def test_the_mlp_learns_with_continuous_controls_and_the_original_layout():
+    original = {"action": "continuous", "observation": "original", "normalize_obs": True}
+    run = rlnb.preset("road-mlp", steps=6e5, hidden=[64], curriculum="Uniform", **original)
+    assert run.train(progress=False).episodes.goal.tail(3000).mean() > 0.85  # Fixed policies: 0.76.

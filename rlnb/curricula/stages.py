@@ -9,6 +9,7 @@ __all__ = ['draw_stage', 'remember_scores', 'window_mean', 'StagesState', 'Stage
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, Literal
 
 import jax
@@ -64,18 +65,27 @@ def draw_stage(stage: Any, env: Env, count: int, key: jax.Array) -> Any:
     return jax.vmap(stage)(jax.random.split(key, count))
 
 # %% ../../nbs/api/curricula/stages.ipynb #d87d9051
-def _refuse_idle_options(stage: dict[str, Any], env: Env) -> None:
-    def program(source: Env) -> str:
-        return jax.jit(lambda key: source.draw_levels(key, 1)).lower(jax.random.key(0)).as_text()
+def _program(env: Env) -> str:
+    return jax.jit(lambda key: env.draw_levels(key, 1)).lower(jax.random.key(0)).as_text()
 
+
+def _refuse_idle_rise(lower: Any, higher: Any) -> None:
+    both = isinstance(lower, Env) and isinstance(higher, Env)
+    if both and _program(lower) == _program(higher):
+        raise ValueError(
+            f"{lower!r} and {higher!r} draw the same levels, and a stage only chooses levels."
+        )
+
+
+def _refuse_idle_options(stage: dict[str, Any], env: Env) -> None:
     whole = _with_options(env, stage)
-    text = program(whole)
+    text = _program(whole)
     for name in stage:
         try:
             without = _with_options(env, {k: x for k, x in stage.items() if k != name})
         except ValueError:  # The other options are valid only with this one.
             continue
-        if without != whole and program(without) == text:
+        if without != whole and _program(without) == text:
             raise ValueError(
                 f"{name}={stage[name]!r} changes nothing in the levels of {env!r}, and a stage "
                 "only chooses levels. Set it on the run's environment."
@@ -142,6 +152,8 @@ class Stages(Curriculum):
     def check(self, env: Env, learner: Learner) -> None:
         if self.measure == "success" and check_shapes(env).success is None:
             raise ValueError(f'The steps of {env!r} have no success. Use measure="return".')
+        for lower, higher in pairwise(self.stages):
+            _refuse_idle_rise(lower, higher)
         for stage in self.stages:
             if isinstance(stage, dict):
                 _refuse_idle_options(stage, env)

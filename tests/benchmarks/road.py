@@ -2,26 +2,29 @@
 
     python tests/benchmarks/road.py [--seeds 3] [--work DIR] [--runs N] [--save]
 
-Each run has a fresh process, and its time is that process's CPU time from importing rlnb to the
-end of training, compiling included. With --work, finished runs are kept in DIR and not repeated,
-so --runs can split the work over several calls.
+A run's time is the process's CPU time for making and training it. The first seed of a row
+compiles, and later ones in the same call do not. With --work, finished runs are kept in DIR and
+not repeated, so --runs can split the work over several calls.
 """
 
 import argparse
 import json
-import multiprocessing
 import os
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from pathlib import Path
 
 from record import save_result
 
 EPISODES = 20_000
-# The last arm tells the effect of the easy stages from that of the hard traffic at the end.
-CURRICULA = {"stages": {}, "none": {"curriculum": "Uniform"}, "last-stage": {"start": 3}}
+CURRICULA = {"stages": {}, "none": {"curriculum": "Uniform"}}
+ARMS = [
+    ("road-attention", "stages"),
+    ("road-mlp", "stages"),
+    ("road-mlp", "none"),
+    ("road-attention", "none"),
+]
 
 
 def measure(preset: str, curriculum: str, seed: int, folder: Path) -> dict[str, object]:
@@ -59,16 +62,14 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=-1, help="stop after so many new runs")
     parser.add_argument("--save", action="store_true", help="write data/benchmarks/road.json")
     given, rows = parser.parse_args(), []
-    plan = product(CURRICULA, ("road-attention", "road-mlp"), range(given.seeds))
     with tempfile.TemporaryDirectory() as scratch:
-        for curriculum, preset, seed in plan:
+        for (preset, curriculum), seed in product(ARMS, range(given.seeds)):
             folder = Path(given.work or scratch, f"{preset}-{curriculum}-{seed}")
             result = folder.with_suffix(".json")
             if not result.exists():
                 if given.runs == 0:
-                    return
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    row = pool.submit(measure, preset, curriculum, seed, folder).result()
+                    continue
+                row = measure(preset, curriculum, seed, folder)
                 result.write_text(json.dumps(row))
                 print(row, flush=True)
                 given.runs -= 1
