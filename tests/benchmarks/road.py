@@ -75,7 +75,7 @@ def main() -> None:
                 given.runs -= 1
             rows.append(json.loads(result.read_text()))
     if given.save:
-        save_result("road", rows)
+        save_result("road", rows, ["--seeds", str(given.seeds), "--save"])
 
 
 if __name__ == "__main__":
