@@ -101,6 +101,9 @@ def _identity(value: Any) -> Any:
         return tuple(map(_identity, value))
     if isinstance(value, Options):
         return (type(value), *map(_identity, value.options().values()))
+    if dataclasses.is_dataclass(value) and type(value).__module__.startswith("rlnb."):
+        names = [field.name for field in dataclasses.fields(value) if field.name != "parent"]
+        return (type(value), *(_identity(getattr(value, name)) for name in names))
     return id(value)
 
 
@@ -139,6 +142,8 @@ class Options:
     """Subclass this and annotate fields to get frozen, checked options that form a pytree."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
+    names_other_code: ClassVar[bool] = False
+    """Whether an option is a name whose meaning can change, such as a registered id."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

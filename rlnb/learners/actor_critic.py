@@ -56,6 +56,7 @@ def next_values(value_of: Callable[[Any, Any], jax.Array], steps: Transition) ->
 OPTIMIZERS: dict[str, Callable[[Any], Any]] = {
     "adam": partial(optax.adam, eps=1e-5),
     "rmsprop": partial(optax.rmsprop, decay=0.99, eps=1e-5, eps_in_sqrt=False),
+    "muon": optax.contrib.muon,
 }
 
 
@@ -97,6 +98,7 @@ class ActorCriticLearner(Learner):
     network: Callable[..., Any] | None = None
     optimizer: str | Callable[[Any], Any] = "adam"
     learn_std: bool = True
+    normalize_reward: bool | None = None
     value_lr: float | None = option(default=None, low=0, traced=True)
     value_max_grad_norm: float | None = option(default=None, above=0, traced=True)
 
@@ -106,7 +108,7 @@ class ActorCriticLearner(Learner):
         if isinstance(self.optimizer, optax.GradientTransformation):
             raise TypeError("optimizer must be a function from a rate, such as optax.adamw itself.")
         if not callable(self.optimizer):
-            names = Literal["adam", "rmsprop"]
+            names = Literal["adam", "rmsprop", "muon"]
             vars(self)["optimizer"] = checked("optimizer", self.optimizer, names)
         if self.network is not None and (self.rnn or self.encoder != "auto"):
             raise ValueError("network= replaces the whole network, so leave out rnn= and encoder=.")
@@ -132,6 +134,10 @@ class ActorCriticLearner(Learner):
     @property
     def _shares_trunk(self) -> bool:
         return self.rnn is not None if self.shared is None else self.shared
+
+    @property
+    def scales_reward(self) -> bool:
+        return not self._shares_trunk if self.normalize_reward is None else self.normalize_reward
 
     @property
     def critic_apart(self) -> bool:
