@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .curricula.plr import ACCEL as ACCEL
     from .curricula.plr import PLR as PLR
     from .curricula.sfl import SFL as SFL
+    from .curricula.stages import Stages as Stages
     from .curricula.uniform import Uniform as Uniform
     from .envs import probes as probes
     from .envs import wrappers as wrappers
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from .learners.ppo import PPO as PPO
     from .learners.vpg import VPG as VPG
     from .networks.actor_critic import Heads as Heads
+    from .networks.attention import EntityAttention as EntityAttention
     from .runs.presets import preset as preset
     from .runs.presets import presets as presets
     from .runs.run import Run as Run
@@ -67,6 +69,7 @@ else:
         "ACCEL": "curricula.plr",
         "PLR": "curricula.plr",
         "SFL": "curricula.sfl",
+        "Stages": "curricula.stages",
         "Uniform": "curricula.uniform",
         "probes": "envs",
         "wrappers": "envs",
@@ -82,6 +85,7 @@ else:
         "PPO": "learners.ppo",
         "VPG": "learners.vpg",
         "Heads": "networks.actor_critic",
+        "EntityAttention": "networks.attention",
         "preset": "runs.presets",
         "presets": "runs.presets",
         "Run": "runs.run",

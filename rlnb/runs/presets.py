@@ -34,7 +34,7 @@ def _tidy(value: Any, folder: Path, key: str = "") -> Any:
         return tidy
     if isinstance(value, list):
         return [_tidy(item, folder, key) for item in value]
-    if isinstance(value, str) and key.endswith("levels") and (folder / value).is_file():
+    if isinstance(value, str) and key.endswith(("levels", "stages")) and (folder / value).is_file():
         return folder / value
     return None if isinstance(value, str) and value.lower() == "none" else value
 

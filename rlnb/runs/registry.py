@@ -29,7 +29,8 @@ def built_ins() -> dict[str, Any]:
                 thing = getattr(module, name)
                 is_part = isinstance(thing, type) and issubclass(thing, Options | nn.Module)
                 if is_part or isinstance(thing, FunctionType):
-                    found[f"{package}.{name}"] = thing
+                    taken = f"{package}.{name}" in found
+                    found[f"{package}.{info.name}.{name}" if taken else f"{package}.{name}"] = thing
     return found
 
 
