@@ -9,12 +9,16 @@ __all__ = ['ENVIRONMENTS', 'make', 'load_levels', 'as_levels']
 from importlib import import_module
 from typing import Any
 
+import jax
+
 from ..core.errors import suggest
 from ..core.files import PathLike, locate, read_text
 from .contract import Env
+from .grid_rules import GridLevel
 from .levels import LevelSet, read_level_arrays
 from .maze import Maze
-from .maze_text import parse_mazes
+from .maze_text import MazeLevel, parse_mazes
+from .task_text import parse_grids, parse_numbers, split_heading
 
 # The module of rlnb.envs that defines each class.
 ENVIRONMENTS = {
@@ -41,11 +45,29 @@ def make(name: str, **options: Any) -> Env:
     raise ValueError(f"There is no environment {name!r}. {suggest(name, ENVIRONMENTS)}")
 
 # %% ../../nbs/api/envs/catalog.ipynb #f4843aa2
+def _read_level_text(text: str, source: str, env: Env | None) -> LevelSet:
+    name, text = split_heading(text)
+    try:
+        writer = (env or Maze()) if name is None else make(name)
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from error
+    level = jax.eval_shape(writer.sample_level, jax.random.key(0))
+    if isinstance(level, GridLevel):
+        levels = LevelSet(writer, *parse_grids(text, source))
+    elif isinstance(level, MazeLevel):
+        levels = LevelSet(writer, *parse_mazes(text, source))
+    elif getattr(level, "shape", None) == () and level.dtype.kind == "f":
+        levels = LevelSet(writer, *parse_numbers(text, source))
+    else:
+        raise ValueError(f"{source}: {writer!r} has no text format. Use a .safetensors file.")
+    return levels if env is None else LevelSet(env, env.accept_levels(levels), levels.names)
+
+
 def load_levels(path_or_name: PathLike, env: Env | None = None) -> LevelSet:
     """The levels in a file, or a shipped set. A .safetensors file needs its `env`."""
     path = locate(path_or_name, "levels")
     if path.suffix.lower() != ".safetensors":
-        return LevelSet(env or Maze(), *parse_mazes(read_text(path), str(path)))
+        return _read_level_text(read_text(path), str(path), env)
     if env is None:
         raise ValueError(f"Say whose levels {path} holds: load_levels(path, env=...).")
     return read_level_arrays(path, env)
