@@ -11,6 +11,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from flax import struct
+from gymnasium import spaces as gym
 
 from ..core.spaces import Spaces, zeros
 from ..core.transition import Transition
@@ -31,17 +32,24 @@ class Replay(struct.PyTreeNode):
     """[parts]: the row that is written next."""
     size: jax.Array
     """[parts]: how many rows are filled."""
+    newest: Any
+    """[parts, envs]: the last `next_obs`. Reading it from `steps` would copy the whole buffer."""
 
     @classmethod
     def create(cls, spaces: Spaces, capacity: int, num_envs: int, parts: int = 1) -> Self:
         """An empty buffer for `capacity` steps in each part, rounded up to whole rows."""
         shape = (parts, -(-capacity // num_envs), num_envs)
         obs, flag = zeros(spaces.observation, *shape), jnp.zeros(shape, bool)
-        real = jnp.issubdtype(spaces.action.dtype, jnp.floating) or hasattr(spaces.action, "low")
+        real = isinstance(spaces.action, gym.Box)
         action = jnp.zeros(shape + spaces.action.shape, jnp.float32 if real else jnp.int32)
         reward, task = jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.int32)
         count = jnp.zeros(parts, jnp.int32)
-        return cls(Transition(obs, action, reward, flag, flag, flag, task, obs), count, count)
+        return cls(
+            Transition(obs, action, reward, flag, flag, flag, task, obs),
+            count,
+            count,
+            take(obs, (slice(None), 0)),
+        )
 
     def add(self, steps: Transition, part: Any = 0) -> Self:
         """With a rollout [time, envs] written over the oldest rows of `part`."""
@@ -49,15 +57,15 @@ class Replay(struct.PyTreeNode):
         if time > length:
             raise ValueError(f"A rollout of {time} steps does not fit a buffer of {length} rows.")
         # A rollout that was not stored leaves a gap, which no window may cross.
-        gap = _differ(take(self.steps.next_obs, (part, cursor - 1)), take(steps.obs, 0))
+        gap = _differ(take(self.newest, part), take(steps.obs, 0))
         starts = steps.episode_start.at[0].set(steps.episode_start[0] | gap)
         new = steps.replace(episode_start=starts, success=None, info=None, extras=None)
-        # Reading must come before writing, or the compiler copies the whole buffer.
-        new, rows = jax.lax.optimization_barrier((new, (cursor + jnp.arange(time)) % length))
+        rows, last = (cursor + jnp.arange(time)) % length, take(steps.next_obs, -1)
         return self.replace(
             steps=jax.tree.map(
                 lambda a, x: a.at[part, rows].set(x.astype(a.dtype)), self.steps, new
             ),
+            newest=jax.tree.map(lambda a, x: a.at[part].set(x.astype(a.dtype)), self.newest, last),
             cursor=self.cursor.at[part].set((cursor + time) % length),
             size=self.size.at[part].set(jnp.minimum(self.size[part] + time, length)),
         )
