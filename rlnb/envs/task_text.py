@@ -32,7 +32,7 @@ def _meanings(lines: list[tuple[int, str]], source: str) -> list[int]:
     letters = line.rpartition(":")[2].upper()
     if len(lines) > 1 or sorted(letters) != sorted(MOVES):
         raise ValueError(
-            f"{source}, line {number}: a level takes one 'actions:' line, with L, R and F once each."
+            f"{source}, line {number}: a level has one 'actions:' line, with L, R and F once each."
         )
     return [MOVES.index(letter) for letter in letters]
 

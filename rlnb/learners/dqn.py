@@ -34,6 +34,7 @@ class DQN(OffPolicyLearner):
     double: bool = True
     dueling: bool = True
     variance: bool = False
+    huber_delta: float | None = option(default=None, above=0, traced=True)
     epsilon: float = option(default=1.0, low=0, high=1, traced=True)
     final_epsilon: float = option(default=0.05, low=0, high=1, traced=True)
     epsilon_steps: float = option(default=20_000.0, low=1, traced=True)
@@ -70,7 +71,7 @@ class DQN(OffPolicyLearner):
         q, log_variance = jax.tree.map(
             lambda x: _taken(x, batch.action)[:, head], (now.values, now.log_variance)
         )
-        loss = (self.loss or dqn_loss)(q, target, log_variance)
+        loss = (self.loss or dqn_loss)(q, target, log_variance, self.huber_delta)
         loss += 0 if now.bounds_gap is None else 0.01 * now.bounds_gap[head]
         errors = jnp.abs(q - target)
         return loss, {"q": q.mean(), "td_error": errors.mean(), "epsilon": self.exploration(state)}

@@ -32,7 +32,7 @@ class Posterior(struct.PyTreeNode):
 
 
 def covariance_root(features: jax.Array, noise: Any, prior: Any) -> jax.Array:
-    """R for features [rows, units, features]. Eigenvalues keep it finite where Λ is near singular."""
+    """R for features [rows, units, features]. It stays finite where Λ is near singular."""
     values, vectors = jnp.linalg.eigh(jnp.einsum("ruf,rug->ufg", features, features))
     root: jax.Array = vectors / jnp.sqrt(1 / prior + jnp.maximum(values, 0) / noise)[:, None]
     return root

@@ -54,7 +54,7 @@ class Assessment(struct.PyTreeNode):
     """[rows, heads], like `log_variance`."""
     log_variance: jax.Array | None
     features: jax.Array
-    """[rows, units, features]: the input of each last-layer unit, or 0 if it has no part in this."""
+    """[rows, units, features]: the input of each last-layer unit, or 0 if it is not used."""
 
 
 class Estimated(struct.PyTreeNode):

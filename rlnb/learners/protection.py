@@ -124,7 +124,7 @@ class Remembered(struct.PyTreeNode):
 class Functional(Penalty):
     """Holds what earlier heads say about their own tasks."""
 
-    weight: float = option(default=1.0, low=0, traced=True)
+    weight: float = option(default=10.0, low=0, traced=True)
     samples: int = option(default=2048, low=1)
     minibatch_size: int = option(default=16, low=1)
 

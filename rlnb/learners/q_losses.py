@@ -24,11 +24,18 @@ def td_target(reward: jax.Array, discount: jax.Array, next_value: jax.Array) -> 
     return jax.lax.stop_gradient(reward + discount * next_value)
 
 
-def dqn_loss(q: jax.Array, target: jax.Array, log_variance: jax.Array | None = None) -> jax.Array:
-    """Huber's loss; or, with a log-variance w, the Gaussian w + (q - target)² exp(-w)."""
-    if log_variance is None:
-        return jnp.mean(optax.huber_loss(q, target))
-    return jnp.mean(log_variance + (q - target) ** 2 * jnp.exp(-log_variance))
+def dqn_loss(
+    q: jax.Array,
+    target: jax.Array,
+    log_variance: jax.Array | None = None,
+    huber_delta: jax.Array | float | None = None,
+) -> jax.Array:
+    """Half the squared error, or Huber's loss; with a log-variance w, w + (q - target)² exp(-w)."""
+    if log_variance is not None:
+        return jnp.mean(log_variance + (q - target) ** 2 * jnp.exp(-log_variance))
+    if huber_delta is None:
+        return 0.5 * jnp.mean((q - target) ** 2)
+    return jnp.mean(optax.huber_loss(q, target, delta=huber_delta))
 
 # %% ../../nbs/api/learners/q_losses.ipynb #975538c0
 def squashed_gaussian(

@@ -1,6 +1,6 @@
 """OWL and its baselines on every shipped sequence of tasks.
 
-    python tests/benchmarks/continual.py [--seeds 3] [--sets crossing swapped ...] [--save] [--resume]
+    python tests/benchmarks/continual.py [--seeds 3] [--sets crossing ...] [--save] [--resume]
 
 Results are means over the tasks, of 100 episodes each: success in
 grid worlds, and the return for the pendulum. Seconds are the process's CPU time for making and

@@ -33,7 +33,9 @@ def main() -> None:
     before, began = model.num_timesteps, time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
     rate = (model.num_timesteps - before) / (time.perf_counter() - began)
-    print(json.dumps({"steps_per_second": rate, "sb3": sb3.__version__, "torch": torch.__version__}))
+    print(
+        json.dumps({"steps_per_second": rate, "sb3": sb3.__version__, "torch": torch.__version__})
+    )
 
 
 if __name__ == "__main__":
