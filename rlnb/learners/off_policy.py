@@ -156,7 +156,7 @@ class OffPolicyLearner(Learner):
 
     def task_steps(self, state: OffPolicyState) -> jax.Array:
         """The environment steps since the last change of task."""
-        return jnp.float32(state.updates) * self.batch_size
+        return state.updates.astype(jnp.float32) * self.batch_size
 
     def warming_up(self, state: OffPolicyState) -> jax.Array:
         """Whether the buffer still holds too little of the task in training."""

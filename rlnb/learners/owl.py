@@ -162,7 +162,7 @@ class OWL(Learner):
         action_key, head_key = jax.random.split(key)
         values, first = self.base.head_values(state, percept.obs), memory.head[:, None] < 0
         after = values if self.bandit.errors == "own" else _of(values, memory.head)[:, None]
-        errors = percept.reward[:, None] + self.gamma * after - memory.value
+        errors = percept.reward[:, None] + after * self.base.gamma - memory.value
         gain = jnp.where(first, 0, self.bandit.gain(errors, memory.log_variance))
         scores = self.bandit.updated(memory.scores, gain)
         logits = self._logits(state, percept, scores, values)

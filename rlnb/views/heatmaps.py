@@ -43,7 +43,7 @@ def _background(ax: Any, level: Any) -> None:
     from matplotlib.patches import Rectangle
 
     height, width = level.size
-    hatched = {"hatch": "/////", "facecolor": "white", "edgecolor": "0.75", "linewidth": 0}
+    hatched: Any = {"hatch": "/////", "facecolor": "white", "edgecolor": "0.75", "linewidth": 0}
     ax.add_patch(Rectangle((-0.5, -0.5), width, height, zorder=-1, **hatched))
     colors = np.zeros((height, width, 4), np.uint8)
     colors[level.walls[:height, :width]] = (*tiles.WALL, 255)
@@ -89,7 +89,11 @@ def plot_map(
         "visits",
         *grid.table.filter(like="share"),
     ]
-    names = [columns] if isinstance(columns, str) else list(columns or grid.table.filter(usual))
+    names = (
+        [columns]
+        if isinstance(columns, str)
+        else list(columns or map(str, grid.table.filter(usual)))
+    )
     if unknown := [name for name in names if name not in grid.table]:
         raise ValueError(
             f"The map has no {unknown[0]!r}. {suggest(unknown[0], grid.table.columns)}"
