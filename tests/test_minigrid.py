@@ -81,6 +81,7 @@ def test_levels_have_the_same_distribution(name):
         assert np.array_equal(np.unique(one), np.unique(other))
 
 
+@pytest.mark.slow
 def test_an_agent_trained_here_plays_there():
     learner = DQN(encoder=CellKinds(["wall", "goal"]), gamma=0.9, hidden=(32,))
     run = rlnb.Run(rlnb.make("Empty", size=5, sparse=True), learner, steps=10_000)
