@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .curricula.plr import PLR as PLR
     from .curricula.sfl import SFL as SFL
     from .curricula.stages import Stages as Stages
+    from .curricula.tasks import Tasks as Tasks
     from .curricula.uniform import Uniform as Uniform
     from .envs import probes as probes
     from .envs import wrappers as wrappers
@@ -41,7 +42,10 @@ if TYPE_CHECKING:
     from .experience.queue import LevelQueue as LevelQueue
     from .envs.to_gymnasium import to_gymnasium as to_gymnasium
     from .learners.a2c import A2C as A2C
+    from .learners.dqn import DQN as DQN
+    from .learners.owl import OWL as OWL
     from .learners.ppo import PPO as PPO
+    from .learners.sac import SAC as SAC
     from .learners.vpg import VPG as VPG
     from .networks.actor_critic import Heads as Heads
     from .networks.attention import EntityAttention as EntityAttention
@@ -70,6 +74,7 @@ else:
         "PLR": "curricula.plr",
         "SFL": "curricula.sfl",
         "Stages": "curricula.stages",
+        "Tasks": "curricula.tasks",
         "Uniform": "curricula.uniform",
         "probes": "envs",
         "wrappers": "envs",
@@ -82,7 +87,10 @@ else:
         "LevelQueue": "experience.queue",
         "to_gymnasium": "envs.to_gymnasium",
         "A2C": "learners.a2c",
+        "DQN": "learners.dqn",
+        "OWL": "learners.owl",
         "PPO": "learners.ppo",
+        "SAC": "learners.sac",
         "VPG": "learners.vpg",
         "Heads": "networks.actor_critic",
         "EntityAttention": "networks.attention",
