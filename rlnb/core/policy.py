@@ -74,6 +74,8 @@ class Policy(struct.PyTreeNode):
         """
         if key is None and greedy is not None and not greedy:
             raise ValueError("Sampling needs a key: pass key=jax.random.key(0).")
+        if self.learner.has_heads and memory is not None and reward is None and head is None:
+            raise ValueError("To choose its head this agent needs reward=, the previous step's.")
         mode: Mode = "greedy" if greedy or key is None else "sample"
         percept = _percept(self, obs, memory, start, reward, head)
         return _act(self, jax.random.key(0) if key is None else key, percept, memory, mode)
