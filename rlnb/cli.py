@@ -10,6 +10,7 @@ import argparse
 import ast
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -117,7 +118,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     def stop(number: int, frame: Any) -> None:
         raise KeyboardInterrupt(number)
 
-    handlers = {number: signal.signal(number, stop) for number in STOP_SIGNALS}
+    signals = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.signal(number, stop) for number in signals}
     try:
         _carry_out(given)
     except KeyboardInterrupt as stopped:

@@ -7,6 +7,7 @@ import pytest
 from helpers import TINY, assert_same_run, python, start_command, wait_for
 
 import rlnb
+from rlnb.core.pacing import uninterrupted
 from rlnb.runs.folder import Folder
 
 
@@ -62,6 +63,14 @@ def test_a_signal_to_the_command_loses_nothing(number, tmp_path):
     until = stopped.step + 640
     whole = rlnb.preset(TINY, steps=1e9).train(until, progress=False)
     assert_same_run(whole, stopped.train(until, progress=False), tmp_path)
+
+
+def test_a_signal_waits_for_the_end_of_an_uninterrupted_block():
+    before, finished = signal.signal(signal.SIGINT, signal.default_int_handler), False
+    with pytest.raises(KeyboardInterrupt), uninterrupted():
+        signal.raise_signal(signal.SIGINT)
+        finished = True
+    assert finished and signal.signal(signal.SIGINT, before) is signal.default_int_handler
 
 
 def test_an_interruption_anywhere_leaves_the_run_whole(tmp_path):
