@@ -35,7 +35,7 @@ def readme_example():
 
 
 def test_the_readme_example_runs(tmp_path):
-    code, changed = re.subn(r"steps=[\d_e]+", "steps=1e4", readme_example())
+    code, changed = re.subn(r"\bsteps=[\d_e]+", "steps=1e4", readme_example())
     assert changed == 1 and 0 <= float(python(code, cwd=tmp_path)) <= 1
 
 

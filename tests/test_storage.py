@@ -122,7 +122,8 @@ def test_format_1_opens_whole_and_trains_on(tmp_path):
     assert np.allclose(run.policy.value(obs), expected["values"], atol=1e-4)
     assert np.allclose(run.metrics.episode_return, expected["returns"])
     assert len(run.episodes) == expected["episodes"]
-    assert run.env.format_levels(run.buffer_levels) == expected["buffer"]
+    held = run.buffer_levels[sorted(run.buffer_levels.names)]
+    assert run.env.format_levels(held) == expected["buffer"]
     levels = rlnb.load_levels(FIXTURES / "format-1" / "buffer.safetensors", env=run.env)
     assert run.env.format_levels(levels) == expected["buffer"]
     assert rlnb.load(folder, step=512).step == 512 and run.train(progress=False).step == 1280
