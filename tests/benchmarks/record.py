@@ -31,7 +31,8 @@ def save_result(name: str, results: Any, arguments: list[str] | None = None) -> 
     from rlnb.runs.checkpoint import versions
 
     script = f"tests/benchmarks/{Path(sys.argv[0]).name}"
-    command = " ".join(["python", script, *(arguments or sys.argv[1:])])
+    given = [Path(x).name if Path(x).is_absolute() else x for x in arguments or sys.argv[1:]]
+    command = " ".join(["python", script, *given])
     about = {"command": command, "machine": machine(), "versions": versions(), "results": results}
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps(about, indent=1) + "\n")
