@@ -23,9 +23,8 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The quick tests spend their time compiling, so they skip LLVM's optimiser. The slow ones do not.
 test: lint
-	XLA_FLAGS=--xla_backend_optimization_level=0 $(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -m slow
