@@ -108,7 +108,7 @@ class Curriculum(Options, ABC):
         """The state, and scalars for `run.metrics`. NaN means missing."""
         return state, {}
 
-    def refresh_period(self, learner: Learner) -> int | None:
+    def refresh_period(self, env: Env, learner: Learner) -> int | None:
         """The updates between refreshes, the first of which comes before any update."""
         return None
 

@@ -67,7 +67,7 @@ class PLR(Uniform):
     def check(self, env: Env, learner: Learner) -> None:
         require_whole_episodes(type(self).__name__, env, learner)
 
-    def refresh_period(self, learner: Learner) -> int:
+    def refresh_period(self, env: Env, learner: Learner) -> int:
         return math.ceil(8 * self.buffer_size / learner.num_envs)
 
     def refresh(self, state: PLRState, key: jax.Array, env: Env, policy: Policy) -> Refreshed:

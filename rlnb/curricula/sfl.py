@@ -129,7 +129,7 @@ class SFL(Uniform):
     def observe(self, state: Any, key: jax.Array, env: Env, played: Played) -> tuple[Any, Any]:
         return state, {"buffer_share": played.episodes.label.mean()}
 
-    def refresh_period(self, learner: Learner) -> int | None:
+    def refresh_period(self, env: Env, learner: Learner) -> int | None:
         return self.refresh_every if self.share > 0 else None
 
     def scores(self, outcomes: Outcomes) -> np.ndarray:

@@ -79,7 +79,7 @@ class Tasks(Curriculum):
     ) -> tuple[Any, dict[str, jax.Array]]:
         return state, {"task": jnp.asarray(played.plan.task)}
 
-    def refresh_period(self, learner: Learner) -> int:
+    def refresh_period(self, env: Env, learner: Learner) -> int:
         return -(-self.steps_per_task // learner.batch_size)
 
     def refresh(self, state: Any, key: jax.Array, env: Env, policy: Policy) -> Refreshed:

@@ -51,12 +51,17 @@ class Env(ABC):
         def outcomes(self) -> tuple[str, ...]: ...
         @property
         def short_episode(self) -> int: ...
+        @property
+        def costly_levels(self) -> bool: ...
     else:
         # Keys of `Step.info` that are read on an episode's last step and become columns.
         outcomes = ()
         # One new level is drawn for every so many steps of a rollout. Raise it if drawing is
         # costly: an environment that runs out meets a level of that rollout a second time.
         short_episode = 1
+        # If true, `draw_levels` is only called from the host, and curricula keep a pool of its
+        # levels. That keeps a generator that is slow to compile out of the training step.
+        costly_levels = False
 
     @abstractmethod
     def sample_level(self, key: jax.Array) -> Any:
@@ -167,7 +172,12 @@ def _draw(env: Env, key: jax.Array, count: int, solvable: bool) -> tuple[Any, ja
 def random_levels(env: Env, key: jax.Array, count: int, solvable: bool = False) -> LevelSet:
     """`Env.sample_levels` from a key."""
     with current_code():
-        arrays, found = _draw(env, key, count, solvable)
+        if not env.costly_levels:
+            arrays, found = _draw(env, key, count, solvable)
+        elif solvable and env.has("is_solvable"):
+            raise ValueError(f"With costly_levels, {env!r} must reject levels in draw_levels.")
+        else:
+            arrays, found = env.draw_levels(key, count), jnp.array(True)
     if not found:
         raise ValueError(f"Next to none of the levels of {env!r} are solvable.")
     return LevelSet(env, arrays)

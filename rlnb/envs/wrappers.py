@@ -43,6 +43,10 @@ class Wrapper(Options, Env):
     def short_episode(self) -> int:
         return self.env.short_episode
 
+    @property
+    def costly_levels(self) -> bool:
+        return self.env.costly_levels
+
     def sample_level(self, key: jax.Array) -> Any:
         return self.env.sample_level(key)
 

@@ -135,6 +135,8 @@ def preset(name: PathLike, /, **overrides: Any) -> Run:
         raise ValueError(f"{path} does not say {missing[0]!r}. It has: {', '.join(settings)}.")
     try:
         parts = {part: _build(settings.pop(part, None), kind) for part, kind in PARTS.items()}
+        if "eval_env" in settings:
+            settings["eval_env"] = _build(settings["eval_env"], Env)
         return Run(**parts, **settings)
     except (TypeError, ValueError) as error:
         if type(error) not in (TypeError, ValueError):

@@ -67,7 +67,7 @@ class Recipe(Options):
         self.curriculum.check(self.env, self.learner)
         if self.eval_env is not None:
             vars(self)["eval_env"] = as_env(self.eval_env)
-            if (spaces := self.test_env.spaces) != self.env.spaces:
+            if not (spaces := self.test_env.spaces).fits(self.env.spaces):
                 raise ValueError(f"eval_env has {spaces}, but the run has {self.env.spaces}.")
         if self.eval_levels is not None:
             vars(self)["eval_levels"] = levels = as_levels(self.eval_levels)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 
 from ..analysis.diagnosis import Advice, diagnose
-from ..analysis.evaluation import Levels, evaluate
+from ..analysis.evaluation import Levels, evaluate, require_playable
 from ..analysis.trajectories import Trajectory, rollout
 from ..analysis.worst_case import worst_case
 from ..core.compiling import current_code
@@ -85,6 +85,7 @@ class Run:
                 elif isinstance(policy, Policy):
                     _same_activation(policy.learner.options(), learner)
                 self._trainer = Trainer(recipe, start(recipe, weights), folder)
+            require_playable(recipe.test_env, self.policy)
 
     @property
     def env(self) -> Env:
@@ -207,9 +208,11 @@ class Run:
             env, self.policy, levels, episodes=episodes, greedy=greedy, seed=seed, head=head
         )
 
-    def rollout(self, levels: Levels | None = None, **options: Any) -> list[Trajectory]:
+    def rollout(
+        self, levels: Levels | None = None, *, env: Env | str | None = None, **options: Any
+    ) -> list[Trajectory]:
         """Whole episodes, step by step. Options: episodes, greedy, seed, head and max_steps."""
-        return rollout(self.env, self.policy, levels, **options)
+        return rollout(self.env if env is None else as_env(env), self.policy, levels, **options)
 
     def worst_case(self, levels: int | Levels = 10_000, **options: Any) -> pd.DataFrame:
         """Success on the hardest levels, played again. Options: episodes, percents and seed."""
@@ -240,9 +243,11 @@ class Run:
         """The top of the curriculum's buffer, with scores."""
         return self._held().show(limit=limit, ax=ax)
 
-    def video(self, levels: Levels | None = None, **options: Any) -> Video:
+    def video(
+        self, levels: Levels | None = None, *, env: Env | str | None = None, **options: Any
+    ) -> Video:
         """An episode on each of `levels`, side by side. Options: fps, and those of `rollout`."""
-        return film(self.env, self.policy, levels, **options)
+        return film(self.env if env is None else as_env(env), self.policy, levels, **options)
 
     def explore(self, levels: Levels | None = None, **options: Any) -> Any:
         """A widget that steps through episodes: on `levels`, or on random and buffered ones."""

@@ -39,7 +39,7 @@ def evaluation_due(recipe: Recipe, clock: Clock) -> bool:
 
 def refresh_due(recipe: Recipe, clock: Clock) -> bool:
     """Whether the curriculum refreshes before the next update."""
-    period = recipe.curriculum.refresh_period(recipe.learner)
+    period = recipe.curriculum.refresh_period(recipe.env, recipe.learner)
     return period is not None and clock.updates >= next_multiple(clock.last_refresh, period)
 
 
@@ -48,7 +48,7 @@ def free_updates(recipe: Recipe, clock: Clock, until: int) -> int:
     periods = [x for x in (recipe.eval_every, recipe.snapshot_every) if x is not None]
     steps = min([until, *(next_multiple(clock.step, period) for period in periods)])
     updates = -((clock.step - steps) // recipe.learner.batch_size)
-    if (period := recipe.curriculum.refresh_period(recipe.learner)) is not None:
+    if (period := recipe.curriculum.refresh_period(recipe.env, recipe.learner)) is not None:
         updates = min(updates, next_multiple(clock.updates, period) - clock.updates)
     return updates
 
