@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from flax import struct
 from gymnasium import spaces as gym
 
-from .spaces import is_byte_image, map_space
+from .spaces import Entities, is_byte_image, map_space
 from .transition import Transition
 
 CLIP = 10.0
@@ -73,7 +73,8 @@ class Normalizers(struct.PyTreeNode):
 
         def guess(part: Any, values: jax.Array) -> Moments | None:
             wanted = isinstance(part, gym.Box) and not is_byte_image(part)
-            return Moments.around(values.astype(jnp.float32).mean(0)) if wanted else None
+            axes = (0, 1) if isinstance(part, Entities) else 0
+            return Moments.around(values.astype(jnp.float32).mean(axes)) if wanted else None
 
         moments = map_space(guess, space, first_obs) if obs else None
         if not reward:

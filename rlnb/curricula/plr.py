@@ -22,6 +22,7 @@ from ..core.policy import Policy
 from ..core.trees import take
 from .contract import Buffer, Plan, Played, Refreshed, require_whole_episodes
 from .level_buffer import Entries, LevelBuffer, add_levels, draw_rows
+from .pool import Pool, refilled
 from .regret import best_return, max_mc, positive_value_loss
 from .uniform import Uniform
 from ..envs.contract import Env
@@ -38,6 +39,7 @@ class PLRState(struct.PyTreeNode):
     buffer: LevelBuffer
     playing: Entries
     kind: jax.Array
+    pool: Pool | None = None
 
 
 class PLR(Uniform):
@@ -71,24 +73,26 @@ class PLR(Uniform):
         return math.ceil(8 * self.buffer_size / learner.num_envs)
 
     def refresh(self, state: PLRState, key: jax.Array, env: Env, policy: Policy) -> Refreshed:
-        """Stops a run whose buffer does not fill, since it would never replay."""
+        """Renews any pool. Stops a run whose buffer does not fill, since it would never replay."""
         held, offered = int(state.buffer.size), int(state.buffer.staleness[-1])
         if offered and held < self.min_fill * self.buffer_size:
             raise ValueError(
                 f"Of {offered:,} levels played, only {held:,} were distinct and finished an "
                 "episode, so none is ever replayed. Lower buffer_size, or raise rollout_steps."
             )
-        return Refreshed(state)
+        return Refreshed(state.replace(pool=refilled(state.pool, key, env)))
 
     def init(self, key: jax.Array, env: Env, learner: Learner) -> PLRState:
-        level = jax.eval_shape(lambda key: self.draw(key, env, 1), key)
+        pool = Pool.blank(env, 2 * self.buffer_size) if self.needs_pool(env) else None
+        level = jax.eval_shape(lambda key: self.draw(key, env, 1, pool), key)
 
         def empty(rows: int) -> LevelBuffer:
             return LevelBuffer.empty(
                 jax.tree.map(lambda x: jnp.zeros((rows, *x.shape[1:]), x.dtype), level)
             )
 
-        return PLRState(empty(self.buffer_size), empty(learner.num_envs).entries, jnp.int32(NEW))
+        playing = empty(learner.num_envs).entries
+        return PLRState(empty(self.buffer_size), playing, jnp.int32(NEW), pool)
 
     def children(self, key: jax.Array, env: Env, parents: Entries) -> Entries | None:
         """The levels to play after replaying `parents`, if any."""
@@ -98,7 +102,7 @@ class PLR(Uniform):
         coin_key, key = jax.random.split(key)
 
         def new() -> PLRState:
-            playing = LevelBuffer.empty(self.draw(key, env, learner.num_envs)).entries
+            playing = LevelBuffer.empty(self.draw(key, env, learner.num_envs, state.pool)).entries
             return PLRState(state.buffer, playing, jnp.int32(NEW))
 
         def replay() -> PLRState:
@@ -112,7 +116,7 @@ class PLR(Uniform):
         if (children := self.children(key, env, state.playing)) is not None:
             kinds.append(lambda: PLRState(state.buffer, children, jnp.int32(MUTATE)))
             kind = jnp.where(state.kind == REPLAY, MUTATE, kind)
-        chosen: PLRState = jax.lax.switch(kind, kinds)
+        chosen: PLRState = jax.lax.switch(kind, kinds).replace(pool=state.pool)
         learn = chosen.kind == REPLAY if self.robust else True
         return chosen, Plan(LevelQueue.replaying(chosen.playing.levels), restart=True, learn=learn)
 

@@ -25,6 +25,7 @@ from ..core.policy import Policy
 from ..core.trees import concatenate, count_bytes, count_rows, require_memory, take
 from .contract import Buffer, Plan, Played, Refreshed, require_whole_episodes
 from .learnability import best_first, learnability, summarize
+from .pool import Pool, refilled, start_playing
 from .uniform import Uniform
 from ..envs.catalog import as_levels
 from ..envs.check import check_shapes
@@ -43,6 +44,8 @@ class SFLState(struct.PyTreeNode):
     scores: jax.Array
     """From the look that selected them."""
     refreshes: jax.Array
+    pool: Pool | None = None
+    """If levels are costly, those drawn at the last refresh serve as the random ones."""
 
 
 @compiled.quickly
@@ -98,8 +101,8 @@ class SFL(Uniform):
             raise ValueError(f"SFL scores levels by success, and the steps of {env!r} have none.")
         if self.share_of == "environments":
             require_whole_episodes("With share_of='environments', SFL", env, learner)
-        level = jax.eval_shape(env.sample_level, jax.random.key(0))
-        require_memory(3 * self._drawn * count_bytes(level), "Scoring num_levels levels")
+        needed = 3 * self._drawn * count_bytes(env.level_shapes())
+        require_memory(needed, "Scoring num_levels levels")
 
     def _with_extras(self, env: Env, levels: Any) -> Any:
         if not isinstance(self.extra_levels, LevelSet):
@@ -107,9 +110,10 @@ class SFL(Uniform):
         return env.join_levels([levels, env.accept_levels(self.extra_levels)])
 
     def init(self, key: jax.Array, env: Env, learner: Learner) -> SFLState:
-        levels = self._with_extras(env, self.draw(key, env, self.buffer_size))
+        pool = Pool.blank(env, self._drawn) if self.needs_pool(env) else None
+        levels = self._with_extras(env, self.draw(key, env, self.buffer_size, pool))
         counts, totals = (jnp.zeros(count_rows(levels), x) for x in (jnp.int32, jnp.float32))
-        return SFLState(levels, Outcomes(counts, counts, totals), totals, jnp.int32(0))
+        return SFLState(levels, Outcomes(counts, counts, totals), totals, jnp.int32(0), pool)
 
     def plan(self, state: SFLState, key: jax.Array, env: Env, learner: Learner) -> tuple[Any, Plan]:
         draw_key, pick_key, coin_key = jax.random.split(key, 3)
@@ -120,17 +124,18 @@ class SFL(Uniform):
         else:
             shape = (queue_depth(env, learner), envs)
             from_buffer = jax.random.bernoulli(coin_key, self.share, shape)
-        pool = env.join_levels([state.levels, self.draw(draw_key, env, from_buffer.size)])
+        pool, first = start_playing(state.pool)
+        levels = env.join_levels([state.levels, self.draw(draw_key, env, from_buffer.size, pool)])
         fresh = held + jnp.arange(from_buffer.size).reshape(-1, envs)
         index = jnp.where(from_buffer, jax.random.randint(pick_key, fresh.shape, 0, held), fresh)
-        labels = jnp.arange(count_rows(pool)) < held
-        return state, Plan(LevelQueue(pool, index, labels), restart=by_env)
+        labels = jnp.arange(count_rows(levels)) < held
+        return state.replace(pool=pool), Plan(LevelQueue(levels, index, labels), by_env or first)
 
     def observe(self, state: Any, key: jax.Array, env: Env, played: Played) -> tuple[Any, Any]:
         return state, {"buffer_share": played.episodes.label.mean()}
 
     def refresh_period(self, env: Env, learner: Learner) -> int | None:
-        return self.refresh_every if self.share > 0 else None
+        return self.refresh_every if self.share > 0 or self.needs_pool(env) else None
 
     def scores(self, outcomes: Outcomes) -> np.ndarray:
         """A score for each level, which is 0 where no episode has finished."""
@@ -149,10 +154,14 @@ class SFL(Uniform):
             return ~np.asarray(_solvable(env, levels))
         return np.zeros(count_rows(levels), bool)
 
-    def candidates(self, key: jax.Array, env: Env, policy: Policy) -> tuple[Any, int, int]:
+    def candidates(
+        self, key: jax.Array, env: Env, policy: Policy, pool: Pool | None = None
+    ) -> tuple[Any, int, int]:
         """Levels for the full look, how many at the front are a random sample, and steps spent."""
         draw_key, play_key = jax.random.split(key)
-        if isinstance(self.levels, LevelSet):
+        if pool is not None:
+            levels = jax.device_get(pool.levels)
+        elif isinstance(self.levels, LevelSet):
             rows = jax.random.permutation(draw_key, len(self.levels))[: self._drawn]
             levels = jax.device_get(take(env.accept_levels(self.levels), rows))
         else:
@@ -170,7 +179,10 @@ class SFL(Uniform):
 
     def refresh(self, state: SFLState, key: jax.Array, env: Env, policy: Policy) -> Refreshed:
         keys = jax.random.split(key, 4)
-        levels, sample, screening = self.candidates(keys[0], env, policy)
+        pool = refilled(state.pool, jax.random.fold_in(key, 4), env)
+        if self.share == 0:
+            return Refreshed(state.replace(pool=pool))
+        levels, sample, screening = self.candidates(keys[0], env, policy, pool)
         outcomes = count_wins(env, policy, keys[1], levels, self.score_steps)
         looks, unknown = len(outcomes.wins), int((outcomes.episodes == 0).sum())
         if unknown == looks:
@@ -193,7 +205,8 @@ class SFL(Uniform):
         before = count_wins(env, policy, keys[3], chosen, self.score_steps)
         metrics |= summarize("selected", take(outcomes, best)) | _means(before, "before")
         scores = np.concatenate([scores[best], self.scores(before)[len(best) :]])
-        state = jax.device_put(SFLState(chosen, before, jnp.asarray(scores), state.refreshes + 1))
+        state = SFLState(chosen, before, jnp.asarray(scores), state.refreshes + 1, pool)
+        state = jax.device_put(state)
         return Refreshed(state, metrics, screening + (looks + len(scores)) * self.score_steps)
 
     def buffer(self, state: SFLState, env: Env) -> Buffer:

@@ -11,7 +11,6 @@ from importlib import import_module
 from typing import Any
 
 import gymnasium
-import jax
 
 from ..core.errors import suggest
 from ..core.files import PathLike, locate, read_text
@@ -19,6 +18,7 @@ from .contract import Env
 from .grid_rules import GridLevel
 from .gymnax import from_name
 from .host import from_id
+from .kinetix import from_size, read_levels, shipped_levels
 from .levels import LevelSet, read_level_arrays
 from .maze import Maze
 from .maze_text import MazeLevel, parse_mazes
@@ -37,6 +37,7 @@ ENVIRONMENTS = {
     "FourRooms": "gridworlds",
 }
 ADAPTERS: dict[str, Callable[..., Env]] = {"gymnasium": from_id, "gymnax": from_name}
+ADAPTERS["kinetix"] = from_size
 
 # %% ../../nbs/api/envs/catalog.ipynb #d5ae99ef
 def make(name: str, **options: Any) -> Env:
@@ -63,7 +64,7 @@ def _read_level_text(text: str, source: str, env: Env | None) -> LevelSet:
     if name is not None and name.lower() not in map(str.lower, ENVIRONMENTS):
         raise ValueError(f"{source}: no environment {name!r}. {suggest(name, ENVIRONMENTS)}")
     writer = (env or Maze()) if name is None else make(name)
-    level = jax.eval_shape(writer.sample_level, jax.random.key(0))
+    level = writer.level_shapes()
     if isinstance(level, GridLevel):
         levels = LevelSet(writer, *parse_grids(text, source))
     elif isinstance(level, MazeLevel):
@@ -76,10 +77,15 @@ def _read_level_text(text: str, source: str, env: Env | None) -> LevelSet:
 
 
 def load_levels(path_or_name: PathLike, env: Env | None = None) -> LevelSet:
-    """The levels in a file, or a shipped set. A .safetensors file needs its `env`."""
+    """The levels in a file, or a shipped set such as "kinetix:s". Safetensors needs `env`."""
+    if isinstance(path_or_name, str) and path_or_name.lower().startswith("kinetix:"):
+        return shipped_levels(path_or_name.partition(":")[2], env)
     path = locate(path_or_name, "levels")
     if path.suffix.lower() != ".safetensors":
-        return _read_level_text(read_text(path), str(path), env)
+        text = read_text(path)
+        if path.suffix.lower() == ".json" or text.lstrip().startswith("{"):
+            return read_levels({path.stem: (text, str(path))}, env)
+        return _read_level_text(text, str(path), env)
     if env is None:
         raise ValueError(f"Say whose levels {path} holds: load_levels(path, env=...).")
     return read_level_arrays(path, env)

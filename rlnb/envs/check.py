@@ -63,7 +63,7 @@ def check_shapes(env: Env) -> Step:
             lambda: Step(zeros(spaces.observation), 0.0, success=jnp.zeros(()))
         )
         return shapes
-    level = _traced(env, "sample_level", key)
+    level = env.level_shapes() if env.costly_levels else _traced(env, "sample_level", key)
     if not jax.tree.leaves(level):
         raise ValueError(f"{env!r}.sample_level must return an array. With one level, return 0.")
     state, obs = _traced(env, "reset", key, level)
@@ -87,7 +87,7 @@ def check_shapes(env: Env) -> Step:
             raise ValueError(f"{env!r}: a step's {name} must be one number, not {_layout(x)}.")
         if x is not None and name in flags and x.dtype != bool:
             raise ValueError(f"{env!r}: a step's {name} must be a bool, not {x.dtype}.")
-    if env.has("mutate"):
+    if env.has("mutate") and not env.costly_levels:
         mutated = _layout(_traced(env, "mutate", key, level))
         _require_same(env, "a mutated level", mutated, _layout(level), "sample_level gives")
     return step

@@ -104,6 +104,10 @@ class Env(ABC):
         """The rewards that the learner gets for a rollout. Metrics keep the raw ones."""
         return shared, steps.reward
 
+    def level_shapes(self) -> Any:
+        """The shapes and types of a level. Override this if `sample_level` is slow to trace."""
+        return jax.eval_shape(self.sample_level, jax.random.key(0))
+
     def draw_levels(self, key: jax.Array, count: int) -> Any:
         """A batch of random levels. Override this if a batch can be drawn more cheaply."""
         return jax.vmap(self.sample_level)(jax.random.split(key, count))
@@ -114,7 +118,7 @@ class Env(ABC):
 
     def accept_levels(self, levels: LevelSet) -> Any:
         """The arrays of `levels` as this environment plays them, or a ValueError."""
-        ours = jax.eval_shape(self.sample_level, jax.random.key(0))
+        ours = self.level_shapes()
         if len({jax.tree.structure(ours), jax.tree.structure(levels.arrays)}) > 1:
             raise ValueError(f"These are levels of {levels.env!r}, which {self!r} cannot play.")
         return levels.arrays

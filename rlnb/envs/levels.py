@@ -124,7 +124,7 @@ def levels_from_named(
     env: Any, arrays: dict[str, Any], prefix: str, names: Sequence[str]
 ) -> LevelSet:
     """The set whose arrays `to_named` stored under `prefix`."""
-    template = jax.eval_shape(env.sample_level, jax.random.key(0))
+    template = env.level_shapes()
     return LevelSet(env, from_named(template, arrays, prefix, any_shape=True), names)
 
 

@@ -15,6 +15,7 @@ from flax import struct
 from gymnasium import spaces as gym
 
 from ..core.options import Options, option
+from ..core.spaces import Entities
 from ..core.trees import select
 from . import road_rewards as rewards
 from . import road_traffic as rules
@@ -71,7 +72,7 @@ class Road(Options, Env):
     def observation_space(self) -> Any:
         if self.observation == "original":
             return gym.Box(-1, 1, (603,))
-        tickets, mask = gym.Box(-4, 4, (self._slots - 1, 8)), gym.MultiBinary(self._slots - 1)
+        tickets, mask = Entities(-4, 4, (self._slots - 1, 8)), gym.MultiBinary(self._slots - 1)
         return gym.Dict({"ego": gym.Box(-2, 2, (3,)), "tickets": tickets, "mask": mask})
 
     @property

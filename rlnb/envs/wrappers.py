@@ -50,6 +50,10 @@ class Wrapper(Options, Env):
     def sample_level(self, key: jax.Array) -> Any:
         return self.env.sample_level(key)
 
+    def level_shapes(self) -> Any:
+        own_sampler = type(self).sample_level is not Wrapper.sample_level
+        return super().level_shapes() if own_sampler else self.env.level_shapes()
+
     def draw_levels(self, key: jax.Array, count: int) -> Any:
         own_sampler = type(self).sample_level is not Wrapper.sample_level
         return super().draw_levels(key, count) if own_sampler else self.env.draw_levels(key, count)

@@ -6,7 +6,7 @@
 __all__ = ['account', 'HostCollector', 'key_bits']
 
 # %% ../../nbs/api/experience/host_collector.ipynb #7a9bb0cd
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from gymnasium import spaces as gym
 
 from ..core.compiling import compiled
 from ..core.learner import Mode, Percept
+from ..core.packing import Layout, pack, pack_on_host
 from ..core.policy import Policy
 from ..core.spaces import map_space, to_env_action
 from ..core.transition import Rollout
@@ -26,9 +27,12 @@ from .queue import LevelQueue
 
 # %% ../../nbs/api/experience/host_collector.ipynb #519e079d
 @compiled
-def _decide(policy: Policy, mode: Mode, bits: Any, percept: Any, memory: Any) -> Any:
+def _decide(policy: Policy, mode: Mode, layout: Layout, data: Any, memory: Any) -> Any:
+    """From the packed key and percept: the packed actions and decision, and the next memory."""
+    bits, percept = layout.unpack(data)
     decision = policy.decide(jax.random.wrap_key_data(bits), Percept(*percept), memory, mode)
-    return to_env_action(policy.spaces.action, decision.action), decision
+    answer = to_env_action(policy.spaces.action, decision.action), decision
+    return pack(answer), Layout(answer), decision.memory
 
 
 def account(policy: Policy, actors: Actors, played: Any) -> tuple[Actors, Rollout, Episodes]:
@@ -57,14 +61,6 @@ def _stack(space: Any, *values: Any) -> np.ndarray:
     return stacked
 
 
-class _Row(NamedTuple):
-    decision: Any
-    step: Step
-    obs: Any
-    """After any reset."""
-    labels: np.ndarray
-
-# %% ../../nbs/api/experience/host_collector.ipynb #e9c54ebf
 class HostCollector:
     """`count` instances of `env`, and what the agent is to see next. The caller closes it."""
 
@@ -99,7 +95,7 @@ class HostCollector:
         self._labels = self._labels.copy()
         self._labels[rows] = 0 if queue.labels is None else queue.labels[places]
         self.turn += due
-        self._start, self._reward = self._start | due, np.where(due, 0, self._reward)
+        self._start, self._reward = self._start | due, np.where(due, np.float32(0), self._reward)
 
     def _draw(self) -> None:
         if self.frames is not None:
@@ -107,14 +103,15 @@ class HostCollector:
             for row, frame in zip(rows, draw(self.simulators, rows), strict=True):
                 self.frames[row].append(frame)
 
-    def _step(self, actions: Any) -> Step:
+    def _step(self, actions: Any) -> tuple[Any, np.ndarray]:
+        """The observations, and rows for the reward, both endings and success."""
         space = self.spaces.action
         actions = np.array(actions, space.dtype)
         given = actions.tolist() if isinstance(space, gym.Discrete) else actions
         obs, *rest = zip(*self.simulators.call("step", list(enumerate(given))), strict=True)
-        reward, terminated, truncated, success = np.array(rest, np.float32)
-        self._obs, self._start, self._reward = list(obs), np.zeros(self.count, bool), reward
-        return Step(self._batch(obs), reward, terminated > 0, truncated > 0, success)
+        results = np.array(rest, np.float32)
+        self._obs, self._start, self._reward = list(obs), np.zeros(self.count, bool), results[0]
+        return self._batch(obs), results
 
     def play(
         self,
@@ -133,22 +130,27 @@ class HostCollector:
         if due.any():
             self._renew(due, queue)
             self._draw()
-        obs, self._used, rows = self._batch(self._obs), True, []
-        first, decide = (due, obs, self._labels, task), _decide.bind(policy, mode)
+        obs, self._used, rows, bits = self._batch(self._obs), True, [], np.asarray(bits)
+        first = due, obs, self._labels, task
+        asked = Layout((bits[0], (obs, self._start, self._reward, task)))
+        decide = _decide.bind(policy, mode, asked)
         for key in bits:
-            actions, decision = decide(key, (obs, self._start, self._reward, task), memory)
-            step, memory = self._step(actions), decision.memory
-            obs, ended = step.obs, np.logical_or(step.terminated, step.truncated)
+            question = pack_on_host((key, (obs, self._start, self._reward, task)))
+            answer, layout, memory = decide(question, memory)
+            answer = np.asarray(answer)
+            last, results = self._step(layout.leaf(answer, 0))
+            obs, ended = last, results[1:3].any(0)
             self._draw()
             if ended.any():
                 self._renew(ended, queue)
                 obs = self._batch(self._obs)
-            rows.append(_Row(decision, step, obs, self._labels))
-        stacked = jax.tree.map(lambda *leaves: np.array(leaves), *rows)
-        self.reports_success |= not np.isnan(stacked.step.success).all()
-        if self.reports_success:
-            np.nan_to_num(stacked.step.success, copy=False)
-        return first, tuple(stacked)
+            rows.append((answer, last, results, obs, self._labels))
+        answers, last, results, obs, labels = jax.tree.map(lambda *x: np.array(x), *rows)
+        reward, terminated, truncated, success = results.swapaxes(0, 1)
+        self.reports_success |= not np.isnan(success).all()
+        success = np.nan_to_num(success) if self.reports_success else success
+        steps = Step(last, reward, terminated > 0, truncated > 0, success)
+        return first, (layout.unpack(answers)[1], steps, obs, labels)
 
 
 def key_bits(key: jax.Array, count: int) -> jax.Array:

@@ -64,8 +64,8 @@ class EntityAttention(nn.Module):
     width: int = 64
     heads: int = 4
     hidden: tuple[int, ...] = (128,)
-    entities: tuple[str, ...] = ("tickets",)
-    masks: tuple[str, ...] = ("mask",)
+    entities: tuple[str, ...] = ()
+    masks: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         sizes = {"width": int, "heads": int, "hidden": tuple[int, ...]}
@@ -74,7 +74,7 @@ class EntityAttention(nn.Module):
             object.__setattr__(self, name, value)
         if self.width % self.heads:
             raise ValueError(f"heads={self.heads} must divide width={self.width}.")
-        if not len(self.entities) == len(self.masks) > 0:
+        if len(self.entities) != len(self.masks):
             raise ValueError(
                 f"Name one mask for each kind of entity: {self.entities}, {self.masks}."
             )
@@ -82,11 +82,12 @@ class EntityAttention(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Any) -> jax.Array:
-        kinds, rest = _split(obs, self.entities, self.masks)
+        entities, masks = (self.entities, self.masks) if self.entities else _find(obs)
+        kinds, rest = _split(obs, entities, masks)
         ego = Embedding(self.hidden, self.width, "tanh", name="ego")(rest)
         embedded = [
             Embedding(self.hidden, self.width, "relu", name=f"embed_{name}")(rows)
-            for name, (rows, _) in zip(self.entities, kinds, strict=True)
+            for name, (rows, _) in zip(entities, kinds, strict=True)
         ]
         scene = jnp.concatenate(embedded, 1), jnp.concatenate([mask for _, mask in kinds], 1)
         context, first = Look(self.heads, name="first")(ego, *scene)
@@ -95,6 +96,18 @@ class EntityAttention(nn.Module):
         context, second = Look(self.heads, name="second")(query, *scene)
         self.sow("intermediates", "attention", jnp.stack([first, second], 1))
         return jnp.concatenate([ego, context], -1)
+
+
+def _find(obs: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The parts with two axes, in the order of their names, and their masks."""
+    parts = sorted(obs) if isinstance(obs, Mapping) else []
+    entities = tuple(name for name in parts if obs[name].ndim == 3)
+    if not entities:
+        raise ValueError(
+            "EntityAttention needs a Dict observation with a part [entities, features]."
+        )
+    own = [f"{name.removesuffix('s')}_mask" for name in entities]
+    return entities, tuple(name if name in obs or len(own) > 1 else "mask" for name in own)
 
 
 def _split(

@@ -15,17 +15,15 @@ import sys
 from record import save_result
 
 OURS = """
-import sys, time, rlnb
+import sys, rlnb
 envs, workers, seed, steps = map(int, sys.argv[1:])
 learner = rlnb.PPO(
     num_envs=envs, rollout_steps=2048 // envs, epochs=10, minibatches=32, lr=3e-4,
     final_lr_fraction=1, entropy_coef=0, normalize_obs=True, normalize_reward=True,
 )
 run = rlnb.Run("gymnasium:Hopper-v5", learner, steps=2048 + steps, seed=seed, workers=workers)
-run.train(2048, progress=False)
-began = time.perf_counter()
-run.train(progress=False)
-print(steps / (time.perf_counter() - began))
+seconds = run.train(progress=False).metrics.seconds
+print(steps / (seconds.iloc[-1] - seconds.iloc[0]))
 """
 PEER = """
 import sys, time
