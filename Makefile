@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lab export lint test test-slow bench
+.PHONY: demo lab export lint test test-slow test-kinetix bench
 
 demo: $(VENV)/.core
 	$(BIN)/rlnb demo
@@ -27,7 +27,17 @@ test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m 'slow and not kinetix'
+
+# Kinetix holds JAX back, so it gets an environment of its own. MARKS=kinetix adds the slow tests.
+MARKS ?= kinetix and not slow
+test-kinetix: $(VENV)-kinetix/.ready
+	$(VENV)-kinetix/bin/pytest tests/test_kinetix.py -m '$(MARKS)'
+
+$(VENV)-kinetix/.ready: settings.ini pyproject.toml setup.py
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable '.[kinetix,test]'
+	touch $@
 
 bench: $(VENV)/.core
 	$(BIN)/python tests/benchmarks/maze_speed.py

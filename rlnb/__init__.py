@@ -13,6 +13,9 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from .analysis.evaluation import evaluate as evaluate
     from .analysis.worst_case import worst_case as worst_case
+    from .analysis.level_scores import level_scores as level_scores
+    from .views.level_scores import plot_level_scores as plot_level_scores
+    from .core.spaces import Entities as Entities
     from .core.advantages import gae as gae
     from .core.errors import CheckpointError as CheckpointError
     from .core.errors import NonFiniteError as NonFiniteError
@@ -58,6 +61,9 @@ else:
     _HOMES = {
         "evaluate": "analysis.evaluation",
         "worst_case": "analysis.worst_case",
+        "level_scores": "analysis.level_scores",
+        "plot_level_scores": "views.level_scores",
+        "Entities": "core.spaces",
         "gae": "core.advantages",
         "CheckpointError": "core.errors",
         "NonFiniteError": "core.errors",

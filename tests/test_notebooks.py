@@ -35,10 +35,12 @@ def name(path):
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=name)
 def test_notebook(path):
-    assert passes(path, skip=["slow"]), f"To see the failing cell: nbdev-test {path}"
+    assert passes(path, skip=["slow", "kinetix"]), f"To see the failing cell: nbdev-test {path}"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", list(filter(has_slow_cells, NOTEBOOKS)), ids=name)
 def test_notebook_with_slow_cells(path):
-    assert passes(path, skip=[]), f"To see the failing cell: nbdev-test --flags slow {path}"
+    assert passes(path, skip=["kinetix"]), (
+        f"To see the failing cell: nbdev-test --flags slow {path}"
+    )

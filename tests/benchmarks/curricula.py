@@ -1,0 +1,78 @@
+"""Uniform, SFL, PLR and ACCEL on the maze, with one learner and equal steps to learn from.
+
+    python tests/benchmarks/curricula.py [--updates 256] [--seeds 3] [--save]
+
+Robust PLR and ACCEL learn from replays alone, so they collect for longer. Their budget, which sets
+the schedule of the rate, is the expected length, and they stop at the exact count of replays.
+"""
+
+import argparse
+import time
+
+from record import save_result
+
+import rlnb
+from rlnb.core.compiling import current_code
+
+CURRICULA = {
+    "Uniform": rlnb.Uniform(),
+    "SFL": rlnb.SFL(refresh_every=50),
+    "PLR": rlnb.PLR(),
+    "ACCEL": rlnb.ACCEL(),
+}
+
+
+def expected_updates(curriculum, learner, learnt):
+    if not isinstance(curriculum, rlnb.PLR):
+        return learnt
+    filling = curriculum.min_fill * curriculum.buffer_size / learner.num_envs
+    each = 1 / curriculum.replay_probability + isinstance(curriculum, rlnb.ACCEL)
+    return round(filling + each * learnt)
+
+
+def train(curriculum, seed, updates):
+    base = rlnb.preset("maze-plr")
+    batch, left = base.learner.batch_size, updates
+    steps = batch * expected_updates(curriculum, base.learner, updates)
+    run = rlnb.Run(base.env, base.learner, curriculum, steps=steps, seed=seed, log_every=batch)
+    while left:
+        if (until := run.step + left * batch) > run.steps:
+            run.extend(until - run.steps)
+        left = updates - run.train(until, progress=False).metrics.loss.count()
+    return run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--updates", type=int, default=256)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--save", action="store_true")
+    given, results = parser.parse_args(), {"runs": []}
+    for seed in range(given.seeds):
+        for name, curriculum in CURRICULA.items():
+            began = time.process_time()
+            run = train(curriculum, seed, given.updates)
+            seconds = round(time.process_time() - began)
+            random = run.evaluate(episodes=2000, seed=100).success.mean()
+            named = run.evaluate("test-mazes", episodes=20).success.mean()
+            row = {
+                "curriculum": name,
+                "seed": seed,
+                "training_steps": given.updates * run.learner.batch_size,
+                "total_steps": run.step + run.scoring_steps,
+                "cpu_seconds": seconds,
+                "random": round(random, 3),
+                "test_mazes": round(named, 3),
+            }
+            results["runs"].append(row)
+            print(row, flush=True)
+            if (name, seed) == ("SFL", 0):
+                scores = rlnb.level_scores(run.env, run.policy, 512, steps=2000)
+                results["scores"] = scores.drop(columns="level").astype(float).round(3).to_csv()
+            if given.save:
+                save_result("curricula", results)
+
+
+if __name__ == "__main__":
+    with current_code():
+        main()
