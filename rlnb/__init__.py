@@ -51,6 +51,11 @@ if TYPE_CHECKING:
     from .networks.attention import EntityAttention as EntityAttention
     from .runs.presets import preset as preset
     from .runs.presets import presets as presets
+    from .runs.sweeps import sweep as sweep
+    from .runs.comparison import compare as compare
+    from .runs.trackers import Tracker as Tracker
+    from .runs.trackers import TensorBoard as TensorBoard
+    from .runs.trackers import WandB as WandB
     from .runs.run import Run as Run
     from .runs.run import load as load
 else:
@@ -96,6 +101,11 @@ else:
         "EntityAttention": "networks.attention",
         "preset": "runs.presets",
         "presets": "runs.presets",
+        "sweep": "runs.sweeps",
+        "compare": "runs.comparison",
+        "Tracker": "runs.trackers",
+        "TensorBoard": "runs.trackers",
+        "WandB": "runs.trackers",
         "Run": "runs.run",
         "load": "runs.run",
     }
