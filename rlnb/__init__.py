@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from .runs.trackers import Tracker as Tracker
     from .runs.trackers import TensorBoard as TensorBoard
     from .runs.trackers import WandB as WandB
+    from .runs.sweeps import load_sweep as load_sweep
     from .runs.run import Run as Run
     from .runs.run import load as load
 else:
@@ -106,6 +107,7 @@ else:
         "Tracker": "runs.trackers",
         "TensorBoard": "runs.trackers",
         "WandB": "runs.trackers",
+        "load_sweep": "runs.sweeps",
         "Run": "runs.run",
         "load": "runs.run",
     }
