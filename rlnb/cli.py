@@ -20,6 +20,7 @@ import rlnb
 
 if TYPE_CHECKING:
     from rlnb.runs.run import Run
+    from rlnb.runs.sweeps import Sweep
 
 # %% ../nbs/api/cli.ipynb #d244625c
 def parse_value(text: str) -> Any:
@@ -45,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     demo = commands.add_parser("demo", help="train a maze agent in two minutes, and write a report")
     train = commands.add_parser("train", help="train a preset, or resume it")
     train.add_argument("preset", help="a shipped preset's name, or a TOML file")
-    resume = commands.add_parser("resume", help="go on with a saved run")
+    resume = commands.add_parser("resume", help="go on with a saved run or sweep")
     report = commands.add_parser("report", help="write a saved run's HTML report")
     commands.add_parser("presets", help="list the shipped presets")
     for command in (demo, train):
@@ -56,6 +57,10 @@ def _parser() -> argparse.ArgumentParser:
         )
     for command in (demo, train, resume):
         command.add_argument("--steps", type=parse_value, help="the whole budget, such as 1e6")
+        command.add_argument("--devices", type=parse_value, help="how many to use, or 'all'")
+        command.add_argument(
+            "--track", dest="trackers", action="append", choices=["tensorboard", "wandb"]
+        )
     for command in (resume, report):
         command.add_argument("dir", help="the run's folder")
         command.add_argument(
@@ -69,7 +74,7 @@ def _from_preset(name: str, given: argparse.Namespace) -> "Run":
     from rlnb.core.files import locate
     from rlnb.runs.presets import read_preset
 
-    flags = {key: getattr(given, key) for key in ("seed", "steps", "dir")}
+    flags = {key: getattr(given, key) for key in ("seed", "steps", "dir", "devices", "trackers")}
     overrides = dict(given.set) | {key: x for key, x in flags.items() if x is not None}
     path = locate(name, "presets")
     if "dir" not in (settings := read_preset(path) | overrides):
@@ -77,13 +82,30 @@ def _from_preset(name: str, given: argparse.Namespace) -> "Run":
     return rlnb.preset(path, **overrides)
 
 
-def _train(run: "Run") -> None:
+def _train(run: "Run | Sweep") -> None:
     try:
         run.train()
     except KeyboardInterrupt:
         print(f"Stopped at step {run.step:,}. To go on: rlnb resume {run.dir}", file=sys.stderr)
         raise
     print(f"Trained for {run.step:,} steps. The run is in {run.dir}")
+
+
+def _resume(given: argparse.Namespace) -> None:
+    from rlnb.core.options import checked
+
+    extras = {"devices": given.devices, "trackers": given.trackers}
+    is_sweep = Path(given.dir, "sweep.json").expanduser().is_file()
+    found = rlnb.load_sweep(given.dir, **extras) if is_sweep else rlnb.load(given.dir, **extras)
+    for run in getattr(found, "runs", [found]):
+        budget = checked("--steps", given.steps, int | None, low=run.steps)
+        if budget and budget > run.steps:
+            run.extend(budget - run.steps)
+    what = "sweep" if is_sweep else "run"
+    print(f"Resuming the {what} in {given.dir} at step {found.step:,} of {found.steps:,}.")
+    _train(found)
+    if failures := getattr(found, "failures", None):
+        raise rlnb.NonFiniteError(f"A NaN or an infinity stopped {', '.join(failures)}.")
 
 
 def _carry_out(given: argparse.Namespace) -> None:
@@ -95,12 +117,7 @@ def _carry_out(given: argparse.Namespace) -> None:
     elif given.command == "report":
         print(rlnb.load(given.dir).report(given.out or Path(given.dir, "report.html")))
     elif given.command == "resume":
-        from rlnb.core.options import checked
-
-        run = rlnb.load(given.dir)
-        more = (checked("--steps", given.steps, int | None, low=run.steps) or run.steps) - run.steps
-        print(f"Resuming the run in {given.dir} at step {run.step:,} of {run.steps + more:,}.")
-        _train(run.extend(more) if more else run)
+        _resume(given)
     elif given.command == "train":
         _train(_from_preset(given.preset, given))
     else:

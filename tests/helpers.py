@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from rlnb.runs.folder import Folder
 
@@ -50,3 +52,18 @@ def assert_same_run(one, other, scratch):
         assert np.array_equal(array, second.arrays[name], equal_nan=True), name
     assert first.about["clock"] | {"seconds": 0} == second.about["clock"] | {"seconds": 0}
     assert one.metrics.drop(columns="seconds").equals(other.metrics.drop(columns="seconds"))
+
+
+def assert_close_runs(one, other, scratch, tolerance=1e-4):
+    """Every saved array and metric agrees within `tolerance`. Returns the largest gap in arrays."""
+    first, second = (Folder(run.save(tempfile.mkdtemp(dir=scratch))).read() for run in (one, other))
+    assert first.arrays.keys() == second.arrays.keys() and one.step == other.step > 0
+    gaps = []
+    for name, array in first.arrays.items():
+        pair = array.astype(float), second.arrays[name].astype(float)
+        allowed = tolerance * (array.dtype.kind == "f")
+        np.testing.assert_allclose(*pair, rtol=allowed, atol=allowed, err_msg=name)
+        gaps.append(np.nanmax(np.abs(np.subtract(*pair)) / (1 + np.abs(pair[0])), initial=0))
+    tables = (run.metrics.drop(columns="seconds") for run in (one, other))
+    pd.testing.assert_frame_equal(*tables, rtol=10 * tolerance, atol=10 * tolerance)
+    return max(gaps)

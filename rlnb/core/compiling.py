@@ -22,7 +22,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from .devices import current_mesh, everywhere, tracing_for
 from .options import Options, Static
 from .pacing import activity
 from .trees import count_bytes, require_memory
@@ -101,7 +103,7 @@ class _Program(NamedTuple):
     structure: Any
 
 
-_by_arguments: OrderedDict[Hashable, _Program] = OrderedDict()
+_by_arguments: OrderedDict[Hashable, Any] = OrderedDict()
 _by_text: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
 
 
@@ -124,17 +126,25 @@ def _compile(name: str, run: Any, lowered: Any) -> Any:
     return run
 
 
-def _build(name: str, call: Callable[..., Any], arrays: list[Any], optimize: bool) -> _Program:
+def _build(
+    name: str, call: Callable[..., Any], arrays: list[Any], optimize: bool, mesh: Mesh | None
+) -> _Program:
     structures = []
 
     def flat(*arrays: Any) -> Any:
-        leaves, structure = jax.tree.flatten(call(*arrays))
+        with tracing_for(mesh):
+            leaves, structure = jax.tree.flatten(call(*arrays))
         structures.append(structure)
         return leaves
 
     flat.__name__ = name
     plain = not optimize and jax.default_backend() == "cpu"
-    run = jax.jit(flat, compiler_options={"xla_backend_optimization_level": 0} if plain else None)
+    options: dict[str, Any] = (
+        {"compiler_options": {"xla_backend_optimization_level": 0}} if plain else {}
+    )
+    if mesh is not None:
+        options["out_shardings"] = NamedSharding(mesh, PartitionSpec())
+    run = jax.jit(flat, **options)
     traced = run.trace(*arrays)
     require_memory(count_bytes(traced.out_info), name)
     lowered = traced.lower()
@@ -142,21 +152,28 @@ def _build(name: str, call: Callable[..., Any], arrays: list[Any], optimize: boo
     # Python callbacks and hoisted constants are part of a program but not of its text.
     if "callback" in text or getattr(jax.config, "jax_use_simplified_jaxpr_constants", False):
         return _Program(_compile(name, run, lowered), structures[0])
-    key = (hashlib.sha256(text.encode()).digest(), str(traced.jaxpr.in_avals), plain)
+    key = (hashlib.sha256(text.encode()).digest(), str(traced.jaxpr.in_avals), plain, mesh)
     return _Program(_remember(_by_text, key, lambda: _compile(name, run, lowered)), structures[0])
 
 # %% ../../nbs/api/core/compiling.ipynb #160c49c3
 class compiled(Generic[Arguments, Result]):
     """Compiles a function. Arrays and floats are traced; all other arguments are static."""
 
-    def __init__(self, function: Callable[Arguments, Result], optimize: bool = True) -> None:
-        self.function, self.optimize = function, optimize
+    def __init__(
+        self, function: Callable[Arguments, Result], optimize: bool = True, spreads: bool = False
+    ) -> None:
+        self.function, self.optimize, self.spreads = function, optimize, spreads
         update_wrapper(self, function)
 
     @staticmethod
     def quickly(function: Callable[..., Output]) -> "compiled[..., Output]":
         """For code that runs briefly: about a third of the compile time, and of the speed."""
         return compiled(function, optimize=False)
+
+    @staticmethod
+    def across_devices(function: Callable[..., Output]) -> "compiled[..., Output]":
+        """For code that uses all the devices of a run. It takes and returns ordinary arrays."""
+        return compiled(function, spreads=True)
 
     def _split(self, arguments: Any) -> tuple[Callable[..., Result], list[Any], Hashable]:
         leaves, structure = jax.tree.flatten(arguments)
@@ -173,13 +190,30 @@ class compiled(Generic[Arguments, Result]):
         return call, arrays, (self, structure, Static(static), shapes)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return self.prepare(*args, **kwargs)()
+
+    def prepare(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Callable[[], Result]:
+        """Compiles now, and returns the call itself, which any thread may make."""
         call, arrays, key = self._split((args, kwargs))
         eager = getattr(jax.config, "jax_disable_jit", False)
         if eager or any(isinstance(x, jax.core.Tracer) for x in arrays):
-            return call(*map(jnp.asarray, arrays))
-        program = self._program(call, arrays, key, (args, kwargs))
-        result: Result = program.structure.unflatten(program.run(*arrays))
-        return result
+            return partial(call, *map(jnp.asarray, arrays))
+        if (mesh := current_mesh() if self.spreads else None) is not None:
+            arrays = everywhere(mesh, arrays)
+        program = self._program(call, arrays, key, (args, kwargs), mesh)
+
+        def run() -> Result:
+            leaves = program.run(*arrays)
+            if mesh is not None:
+                leaves = [leaf.addressable_data(0) for leaf in leaves]
+            result: Result = program.structure.unflatten(leaves)
+            return result
+
+        return run
+
+    def signature(self, *args: Any) -> Hashable:
+        """Equal for arguments that differ only in what is traced."""
+        return self._split((args, {}))[2]
 
     def bind(self, *fixed: Any) -> Callable[..., Result]:
         """For tight loops. The other arguments must be arrays whose shapes never change."""
@@ -197,19 +231,26 @@ class compiled(Generic[Arguments, Result]):
 
         return run
 
-    def _program(self, call: Any, arrays: list[Any], key: Hashable, arguments: Any) -> _Program:
-        if not is_ours(self.function) or _holds_user_code(arguments):
-            key = (key, threading.get_ident(), _visits.number)
+    def _valid_for(self, arguments: Any) -> Hashable:
+        """What is known of a user's code holds for one visit."""
+        lasting = is_ours(self.function) and not _holds_user_code(arguments)
+        return None if lasting else (threading.get_ident(), _visits.number)
 
+    def _program(
+        self, call: Any, arrays: list[Any], key: Hashable, arguments: Any, mesh: Mesh | None = None
+    ) -> _Program:
         def build() -> _Program:
             with activity("compiling"):
-                return _build(self.function.__name__, call, arrays, self.optimize)
+                return _build(self.function.__name__, call, arrays, self.optimize, mesh)
 
-        program: _Program = _remember(_by_arguments, key, build)
+        program: _Program = _remember(_by_arguments, (key, mesh, self._valid_for(arguments)), build)
         return program
 
     def shapes(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         """The shapes of the result, without compiling or computing anything."""
-        call, arrays, _ = self._split((args, kwargs))
-        result: Result = jax.eval_shape(call, *arrays)
+        call, arrays, key = self._split((args, kwargs))
+        key = ("shapes", key, self._valid_for((args, kwargs)))
+        if _visits.depth == 0:  # Outside a visit, nothing checks whether code has changed.
+            _by_arguments.pop(key, None)
+        result: Result = _remember(_by_arguments, key, lambda: jax.eval_shape(call, *arrays))
         return result

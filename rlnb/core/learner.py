@@ -14,7 +14,7 @@ from flax import struct
 
 from .options import Options, option
 from .spaces import Spaces
-from .transition import Rollout
+from .transition import Rollout, Transition
 
 Mode = Literal["explore", "sample", "greedy"]
 
@@ -97,6 +97,13 @@ class Learner(Options, ABC):
     def change_task(self, state: Any, key: jax.Array, task: int) -> Any:
         """Called from the host before the curriculum moves on to `task`."""
         return state
+
+    def videos(self, policy: Any, key: jax.Array, episode: Transition) -> dict[str, Any]:
+        """Videos or pictures of its own for `video_every`: uint8 [(time,) height, width, 3].
+
+        Called from the host, with an episode of `policy` as NumPy arrays [time, ...].
+        """
+        return {}
 
     @property
     def scales_reward(self) -> bool:

@@ -34,11 +34,11 @@ class Pacer:
             fits = max(fits, 2)
         self.size = max(1, min(int(fits), 4 * self.size))
 
-    def slices(self, total: int) -> Iterator[range]:
+    def slices(self, total: int, agree: Callable[[int], int] = int) -> Iterator[range]:
         """Consecutive ranges that cover `total`. The loop's body must wait for its result."""
         done = 0
         while done < total:
-            piece = range(done, min(done + self.size, total))
+            piece = range(done, done + agree(min(self.size, total - done)))
             began = time.perf_counter()
             yield piece
             self.record(len(piece), time.perf_counter() - began)
@@ -51,13 +51,15 @@ def next_multiple(last: int, period: int) -> int:
 
 # %% ../../nbs/api/core/pacing.ipynb #28a184c9
 STOP_SIGNALS = tuple(
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+    if hasattr(signal, name)
 )
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Delays the Python handlers of `STOP_SIGNALS` until the block has ended."""
+def uninterrupted() -> Iterator[list[int]]:
+    """Delays the Python handlers of `STOP_SIGNALS` to the block's end. Gives the waiting ones."""
     handlers: dict[int, Any] = {}
     if threading.current_thread() is threading.main_thread():
         handlers = {n: h for n in STOP_SIGNALS if callable(h := signal.getsignal(n))}
@@ -65,7 +67,7 @@ def uninterrupted() -> Iterator[None]:
     try:
         for number in handlers:
             signal.signal(number, lambda received, _: held.append(received))
-        yield
+        yield held
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from ..core.devices import spread
 from ..core.learner import Decision, Mode, Percept
 from ..core.policy import Policy
 from ..core.spaces import to_env_action
@@ -103,7 +104,7 @@ def advance(
     env: Env, policy: Policy, key: jax.Array, actors: Actors, mode: Mode
 ) -> tuple[Actors, Transition, Episodes]:
     """One step of every environment. The caller restarts those that ended."""
-    act_key, env_key = jax.random.split(key)
+    (act_key, env_key), actors = jax.random.split(key), spread(actors)
     decision = policy.decide(act_key, actors.percept, actors.memory, mode)
     actions = to_env_action(policy.spaces.action, decision.action)
     keys = jax.random.split(env_key, len(actions))
@@ -129,7 +130,7 @@ def collect(
 
     def step(carry: tuple[Actors, jax.Array], keys: jax.Array) -> tuple[Any, Any]:
         actors, transition, episodes = advance(env, policy, keys[0], carry[0], "explore")
-        return renew(keys[1], actors, carry[1], episodes.ended), (transition, episodes)
+        return spread((renew(keys[1], actors, carry[1], episodes.ended), (transition, episodes)))
 
     keys = jax.random.split(key, (policy.learner.rollout_steps + 1, 2))
     turn = jnp.zeros_like(actors.label)

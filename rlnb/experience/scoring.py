@@ -14,6 +14,7 @@ import numpy as np
 from flax import struct
 
 from ..core.compiling import compiled, current_code
+from ..core.devices import agreed, spread
 from ..core.pacing import Pacer
 from ..core.policy import Policy
 from ..core.trees import concatenate, count_rows, select, take
@@ -47,7 +48,7 @@ def _start(env: Env, policy: Policy, key: jax.Array, levels: Any) -> tuple[Actor
     return actors, Outcomes(actors.episode_length, actors.episode_length, actors.episode_return)
 
 
-@compiled
+@compiled.across_devices
 def _play_on(
     env: Env, policy: Policy, key: jax.Array, levels: Any, state: Any, span: Any
 ) -> tuple[Actors, Outcomes]:
@@ -57,7 +58,7 @@ def _play_on(
         ended, won = episodes.ended, False if episodes.success is None else episodes.success
         new = Outcomes(ended & won, ended, jnp.where(ended, episodes.episode_return, 0))
         actors = select(ended, begin(env, policy, reset_key, levels), actors)
-        return actors, jax.tree.map(jnp.add, state[1], new)
+        return spread((actors, jax.tree.map(jnp.add, state[1], new)))
 
     after: tuple[Actors, Outcomes] = jax.lax.fori_loop(span[0], span[1], step, state)
     return after
@@ -74,7 +75,7 @@ def count_wins(env: Env, policy: Policy, key: jax.Array, levels: Any, steps: int
             block = take(levels, np.minimum(np.arange(first, first + size), count - 1))
             start_key, play_key = jax.random.split(jax.random.fold_in(key, first))
             state = _start(env, policy, start_key, block)
-            for piece in pacer.slices(steps):
+            for piece in pacer.slices(steps, agreed):
                 span = np.array([piece.start, piece.stop], np.int32)
                 state = jax.block_until_ready(_play_on(env, policy, play_key, block, state, span))
             blocks.append(jax.device_get(state[1]))

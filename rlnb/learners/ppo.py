@@ -12,6 +12,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 
+from ..core.devices import spread
 from ..core.learner import Update
 from ..core.losses import Target, ppo_loss, standardize
 from ..core.options import option
@@ -90,7 +91,7 @@ class PPO(ActorCriticLearner):
         require_even_split(sequences, self.minibatches, "the number of sequences")
 
         def learn(state: ActorCriticState, rows: jax.Array) -> tuple[ActorCriticState, Any]:
-            steps, target = take(data, (slice(None), rows))
+            steps, target = spread(take(data, (slice(None), rows)), axis=1)
             part = Rollout(steps, take(rollout.first_memory, rows))
             return self.descend(
                 state, lambda state: self.minibatch_loss(state, part, target), progress

@@ -87,7 +87,7 @@ def _tables(outer: dict[str, Any], prefix: str = "") -> dict[str, tuple[dict[str
 def _override(settings: dict[str, Any], name: str, value: Any) -> None:
     tables = _tables(settings) | {"run": ({"run": settings}, "run")}
     known = {part: _option_names(outer[key]) for part, (outer, key) in tables.items()}
-    known["run"] = [*Recipe.option_names(), "dir"]
+    known["run"] = [*Recipe.option_names(), "dir", "trackers", "callbacks", "devices"]
     part, _, option = name.rpartition(".")
     owners = [part] if part in known else [p for p, names in known.items() if name in names]
     owners = [owner for owner in owners if "." not in owner] or owners

@@ -56,6 +56,7 @@ class Recipe(Options):
     eval_episodes: int = option(default=4, low=1)
     eval_greedy: bool = False
     eval_env: Env | str | None = None
+    video_every: int | None = option(default=None, low=1)
     init_from: str | None = None
     """Where the first weights came from: a folder, or a digest of them."""
 
@@ -69,6 +70,9 @@ class Recipe(Options):
             vars(self)["eval_env"] = as_env(self.eval_env)
             if (spaces := self.test_env.spaces) != self.env.spaces:
                 raise ValueError(f"eval_env has {spaces}, but the run has {self.env.spaces}.")
+        own_videos = type(self.learner).videos is not Learner.videos
+        if self.video_every and not (self.test_env.has("render") or own_videos):
+            raise ValueError(f"video_every has nothing to film: {self.test_env!r} cannot render.")
         if self.eval_levels is not None:
             vars(self)["eval_levels"] = levels = as_levels(self.eval_levels)
             self.test_env.accept_levels(levels)

@@ -6,7 +6,7 @@
 __all__ = ['Run', 'load']
 
 # %% ../../nbs/api/runs/run.ipynb #6ab1d6be
-import os
+import hashlib
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +19,7 @@ from ..analysis.evaluation import Levels, evaluate
 from ..analysis.trajectories import Trajectory, rollout
 from ..analysis.worst_case import worst_case
 from ..core.compiling import current_code
+from ..core.devices import Devices
 from ..core.errors import CheckpointError
 from ..core.files import PathLike
 from ..core.learner import Learner
@@ -31,9 +32,11 @@ from ..envs.catalog import as_levels
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from .folder import Folder
-from .progress import start, unpack, weights_of
+from .origin import Origin
+from .outlets import Callbacks, Trackers, as_callbacks, as_trackers
+from .progress import start, unpack
 from .recipe import MOST_STEPS, Recipe, as_env
-from .settings import differences, digest, rebuild_recipe
+from .settings import differences, flat_settings, rebuild_recipe
 from .trainer import Trainer, resume
 from ..views.curves import plot_curves
 from ..views.progress_bar import ProgressBar
@@ -50,7 +53,7 @@ class Run:
     """Trains `learner` in `env` for `steps` steps. With `dir` it saves itself, and resumes.
 
     Further keywords: workers, save_every, snapshot_every, log_every, eval_every, eval_levels,
-    eval_random_levels, eval_episodes, eval_greedy and eval_env.
+    eval_random_levels, eval_episodes, eval_greedy, eval_env and video_every.
     """
 
     def __init__(
@@ -63,28 +66,43 @@ class Run:
         seed: int = 0,
         dir: PathLike | None = None,
         init_from: "Run | Policy | PathLike | None" = None,
+        trackers: Trackers = None,
+        callbacks: Callbacks = None,
+        devices: Devices = None,
         **options: Any,
     ) -> None:
-        policy = init_from.policy if isinstance(init_from, Run) else init_from
-        weights = weights_of(policy) if isinstance(policy, Policy) else None
-        source = None if policy is None or isinstance(policy, Policy) else Folder(policy)
-        folder = None if dir is None else Folder(dir)
+        origin = Origin(init_from.policy if isinstance(init_from, Run) else init_from)
+        folder = None if dir is None else _run_folder(dir)
         with current_code():
-            options |= {"steps": steps, "seed": seed, "init_from": _origin(weights, source)}
+            options |= {"steps": steps, "seed": seed, "init_from": origin.name}
             chosen = Uniform() if curriculum is None else curriculum
             recipe = Recipe(env=as_env(env), learner=learner, curriculum=chosen, **options)
             if recipe.snapshot_every and folder is None:
                 raise ValueError("snapshot_every needs a dir to keep the snapshots in.")
             if folder is not None and (stamp := folder.stamp()) is not None:
-                self._trainer = Trainer(recipe, resume(folder, recipe), folder, stamp)
+                trainer = Trainer(recipe, resume(folder, recipe), folder, stamp, devices)
             else:
-                if source is not None:
-                    saved = source.read()
-                    weights = saved.arrays
-                    _same_activation(saved.about["settings"]["learner"]["options"], learner)
-                elif isinstance(policy, Policy):
-                    _same_activation(policy.learner.options(), learner)
-                self._trainer = Trainer(recipe, start(recipe, weights), folder)
+                progress = start(recipe, origin.weights_for(learner))
+                trainer = Trainer(recipe, progress, folder, None, devices)
+        self._equip(trainer, trackers, callbacks)
+        if recipe.video_every and folder is None and not self.trackers:
+            raise ValueError("video_every needs a dir or a tracker to send the videos to.")
+
+    def _equip(self, trainer: Trainer, trackers: Trackers, callbacks: Callbacks) -> Self:
+        self._trainer = trainer
+        self.trackers, self.callbacks = as_trackers(trackers), as_callbacks(callbacks)
+        mark = hashlib.sha256(repr((self.settings, self.dir)).encode()).hexdigest()[:6]
+        parts = f"{type(self.env).__name__}-{type(self.learner).__name__}-seed{self.seed}"
+        self.name = f"{self.dir.name if self.dir else parts}-{mark}"
+        """What trackers call the run. You may change it."""
+        for tracker in self.trackers:
+            tracker.check(self)
+        return self
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting as a number or a text, under a name such as "learner.lr"."""
+        return flat_settings(self._trainer.recipe)
 
     @property
     def env(self) -> Env:
@@ -174,8 +192,11 @@ class Run:
         last: int | None = checked("until", until, int | None, low=0)
         if last == 0:
             return self
-        with ProgressBar(self.step, self.steps, show=progress) as bar, listening(bar.say):
-            self._trainer.train(last, lambda now: bar.move(now.clock.step, now.history.latest()))
+        show = progress and self._trainer.writes
+        with ProgressBar(self.step, self.steps, show=show) as bar, listening(bar.say):
+            self._trainer.train(
+                self, last, lambda now: bar.move(now.clock.step, now.history.latest())
+            )
         return self
 
     def extend(self, steps: float) -> Self:
@@ -186,7 +207,7 @@ class Run:
 
     def save(self, dir: PathLike | None = None) -> Path:
         """Saves the whole run, by default to its own folder."""
-        if (folder := self._trainer.folder if dir is None else Folder(dir)) is None:
+        if (folder := self._trainer.folder if dir is None else _run_folder(dir)) is None:
             raise ValueError("This run has no folder of its own, so name one: run.save(dir).")
         self._trainer.save_to(folder)
         return folder.path
@@ -271,25 +292,26 @@ class Run:
         return f"<Run of {parts} at step {self.step:,} of {self.steps:,}>"
 
 
-def _same_activation(source: dict[str, Any], learner: Learner) -> None:
-    """The one difference between built-in networks that their shapes do not show."""
-    old, new = source.get("activation"), getattr(learner, "activation", None)
-    if old and new and old != new:
-        raise ValueError(f"init_from has activation={old!r}, and this learner has {new!r}.")
-
-
-def _origin(weights: Any, source: Folder | None) -> str | None:
-    if source is not None:
-        return os.path.normpath(source.name)
-    return None if weights is None else f"weights with digest {digest(weights)}"
+def _run_folder(dir: PathLike) -> Folder:
+    if ((folder := Folder(dir)).path / "sweep.json").is_file():
+        raise CheckpointError(f"{folder.name} holds a sweep. Open it with rlnb.load_sweep.")
+    return folder
 
 # %% ../../nbs/api/runs/run.ipynb #1e5ad021
-def load(dir: PathLike, step: float | None = None, **parts: Any) -> Run:
+def load(
+    dir: PathLike,
+    step: float | None = None,
+    *,
+    trackers: Trackers = None,
+    callbacks: Callbacks = None,
+    devices: Devices = None,
+    **parts: Any,
+) -> Run:
     """Opens a saved run, or its snapshot at `step`. Pass any parts of your own again.
 
     A snapshot is detached from the folder, so training it cannot overwrite later progress.
     """
-    folder, at = Folder(dir), checked("step", step, int | None, low=0)
+    folder, at = _run_folder(dir), checked("step", step, int | None, low=0)
     stamp, checkpoint = folder.stamp(), folder.read() if at is None else folder.read_snapshot(at)
     settings, run = checkpoint.about["settings"], object.__new__(Run)
     with current_code():
@@ -301,5 +323,5 @@ def load(dir: PathLike, step: float | None = None, **parts: Any) -> Run:
         if found:
             warnings.warn(f"Since the run was saved, {'; '.join(map(str, found))}.", stacklevel=2)
         progress = unpack(recipe, checkpoint)
-    run._trainer = Trainer(recipe, progress, *((folder, stamp) if at is None else (None, None)))
-    return run
+    home = (folder, stamp) if at is None else (None, None)
+    return run._equip(Trainer(recipe, progress, *home, devices), trackers, callbacks)
