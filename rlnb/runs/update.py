@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FAULTS', 'Parts', 'World', 'firm', 'create_world', 'first_fault', 'Report', 'learn', 'one_update', 'run_updates',
-           'run_together']
+           'stacked', 'member_of', 'run_together']
 
 # %% ../../nbs/api/runs/update.ipynb #f08e9462
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from ..core.normalizers import Normalizers
 from ..core.policy import Policy
 from ..core.spaces import zeros
 from ..core.transition import Rollout, Transition
-from ..core.trees import Tree, select, take
+from ..core.trees import Tree, select
 from ..curricula.contract import Curriculum, Plan, Played
 from ..envs.contract import Env
 from ..envs.host import HostEnv
@@ -203,21 +203,31 @@ def run_updates(
     return _repeat(update, world, keys, progress, count)
 
 # %% ../../nbs/api/runs/update.ipynb #35ab18c7
+@compiled.quickly
+def stacked(worlds: Sequence[World]) -> World:
+    """Worlds as one, with a first axis for its members."""
+    whole: World = jax.tree.map(lambda *leaves: jnp.stack(leaves), *worlds)
+    return whole
+
+
+@compiled.quickly
+def member_of(worlds: World, place: Any) -> World:
+    """One of those again."""
+    one: World = jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, place, 0, False), worlds)
+    return one
+
+
 @compiled
 def run_together(
-    members: Sequence[tuple[Parts, World, jax.Array, Any]], count: Any
-) -> tuple[list[World], Report, jax.Array]:
-    """`run_updates` for each of `members`, up to anyone's fault. Reports are [keys, members]."""
+    members: Sequence[Parts], worlds: World, keys: jax.Array, progress: Any, count: Any
+) -> tuple[World, Report, jax.Array]:
+    """`run_updates` for each member, up to anyone's fault. All else is [updates, members]."""
 
-    def stack(*leaves: Any) -> Any:
-        return jnp.stack(leaves) if isinstance(leaves[0], jax.Array) else leaves[0]
+    def update(place: jax.Array, *arguments: Any) -> tuple[World, Report]:
+        def own(*leaves: Any) -> Any:
+            return jnp.stack(leaves)[place] if isinstance(leaves[0], jax.Array) else leaves[0]
 
-    parts, worlds, keys, progress = jax.tree.map(stack, *members)
-
-    def update(member: jax.Array, *arguments: Any) -> tuple[World, Report]:
-        own = jax.tree.map(lambda x: x[member] if isinstance(x, jax.Array) else x, parts)
-        return one_update(own, *arguments)
+        return one_update(jax.tree.map(own, *members), *arguments)
 
     batched = jax.jit(lambda *arguments: jax.vmap(update)(jnp.arange(len(members)), *arguments))
-    worlds, reports, made = _repeat(batched, worlds, keys.T, progress.T, count)
-    return [take(worlds, member) for member in range(len(members))], reports, made
+    return _repeat(batched, worlds, keys, progress, count)
