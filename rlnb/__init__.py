@@ -41,6 +41,9 @@ if TYPE_CHECKING:
     from .envs.levels import LevelSet as LevelSet
     from .experience.queue import LevelQueue as LevelQueue
     from .envs.to_gymnasium import to_gymnasium as to_gymnasium
+    from .learners.dreamer import DreamerV1 as DreamerV1
+    from .learners.denoised import DenoisedMDP as DenoisedMDP
+    from .analysis.latents import probe_latents as probe_latents
     from .learners.a2c import A2C as A2C
     from .learners.dqn import DQN as DQN
     from .learners.owl import OWL as OWL
@@ -86,6 +89,9 @@ else:
         "LevelSet": "envs.levels",
         "LevelQueue": "experience.queue",
         "to_gymnasium": "envs.to_gymnasium",
+        "DreamerV1": "learners.dreamer",
+        "DenoisedMDP": "learners.denoised",
+        "probe_latents": "analysis.latents",
         "A2C": "learners.a2c",
         "DQN": "learners.dqn",
         "OWL": "learners.owl",

@@ -15,6 +15,7 @@ import jax
 
 from ..core.errors import suggest
 from ..core.files import PathLike, locate, read_text
+from . import dmc
 from .contract import Env
 from .grid_rules import GridLevel
 from .gymnax import from_name
@@ -35,8 +36,9 @@ ENVIRONMENTS = {
     "Crossing": "gridworlds",
     "DoorKey": "gridworlds",
     "FourRooms": "gridworlds",
+    "FourBands": "four_bands",
 }
-ADAPTERS: dict[str, Callable[..., Env]] = {"gymnasium": from_id, "gymnax": from_name}
+ADAPTERS: dict[str, Callable[..., Env]] = {"gymnasium": from_id, "gymnax": from_name, "dmc": dmc.from_name}
 
 # %% ../../nbs/api/envs/catalog.ipynb #d5ae99ef
 def make(name: str, **options: Any) -> Env:
