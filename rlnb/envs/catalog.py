@@ -38,7 +38,11 @@ ENVIRONMENTS = {
     "FourRooms": "gridworlds",
     "FourBands": "four_bands",
 }
-ADAPTERS: dict[str, Callable[..., Env]] = {"gymnasium": from_id, "gymnax": from_name, "dmc": dmc.from_name}
+ADAPTERS: dict[str, Callable[..., Env]] = {
+    "gymnasium": from_id,
+    "gymnax": from_name,
+    "dmc": dmc.from_name,
+}
 
 # %% ../../nbs/api/envs/catalog.ipynb #d5ae99ef
 def make(name: str, **options: Any) -> Env:

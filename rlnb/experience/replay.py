@@ -85,9 +85,53 @@ class Replay(struct.PyTreeNode):
         row = (self.cursor[part] - size + order) % rows
         return (part, row, jnp.broadcast_to(env, row.shape)), order < size
 
-    def sequences(self, key: jax.Array, count: int, length: int, part: Any = 0) -> Transition:
-        """Consecutive steps [length, count], which may span episodes. Needs `length` rows."""
+    def sequences(self, key: jax.Array, count: int, length: int, part: Any = None) -> Transition:
+        """Consecutive rows [length, count], which may span episodes. Needs `length` rows.
+
+        With no `part`, each window comes from a random one.
+        """
+        if part is None:
+            key, part_key = jax.random.split(key)
+            part = jax.random.randint(part_key, (count,), 0, len(self.size))
         return take(self.steps, self.draw(key, count, length, part, whole=True)[0])
+
+    @classmethod
+    def for_frames(cls, spaces: Spaces, capacity: int, num_envs: int) -> Self:
+        """An empty buffer for `capacity` frames in all, with a part for each environment."""
+        replay = cls.create(spaces, -(-capacity // num_envs), 1, num_envs)
+        return replay.replace(steps=replay.steps.replace(next_obs=None))
+
+    def add_frames(self, steps: Transition, keep: Any = True) -> Self:
+        """With a frame for each start of an episode, and for each of `steps` where `keep` holds."""
+        (time, envs), length = steps.reward.shape, self.steps.reward.shape[1]
+        if 2 * time > length:
+            raise ValueError(f"A rollout of {time} steps needs {2 * time} rows, not {length}.")
+        gap = _differ(take(self.newest, (slice(None), 0)), take(steps.obs, 0)) | (self.size == 0)
+        starts = steps.episode_start.at[0].set(steps.episode_start[0] | gap)
+        bare = steps.replace(next_obs=None, success=None, info=None, extras=None)
+        arrivals = bare.replace(obs=steps.next_obs, episode_start=jnp.zeros_like(starts))
+        firsts = jax.tree.map(jnp.zeros_like, bare)
+        firsts = firsts.replace(obs=steps.obs, episode_start=starts, task=steps.task)
+
+        def interleave(first: Any, arrival: Any) -> jax.Array:
+            return jnp.stack([first, arrival], 1).reshape(2 * time, *first.shape[1:])
+
+        wanted = interleave(starts, jnp.broadcast_to(keep, starts.shape))
+        counts = jnp.cumsum(wanted, 0, jnp.int32)
+        index = (
+            jnp.arange(envs),
+            jnp.where(wanted, (self.cursor + counts - 1) % length, length),
+            0,
+        )
+        new, last = jax.tree.map(interleave, firsts, arrivals), take(steps.next_obs, -1)
+        return self.replace(
+            steps=jax.tree.map(
+                lambda a, x: a.at[index].set(x.astype(a.dtype), mode="drop"), self.steps, new
+            ),
+            newest=jax.tree.map(lambda a, x: x[:, None].astype(a.dtype), self.newest, last),
+            cursor=(self.cursor + counts[-1]) % length,
+            size=jnp.minimum(self.size + counts[-1], length),
+        )
 
 # %% ../../nbs/api/experience/replay.ipynb #de97e3c7
 class Batch(struct.PyTreeNode):

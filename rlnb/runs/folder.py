@@ -22,8 +22,8 @@ from ..core.files import PathLike
 from rlnb.runs.checkpoint import (
     Checkpoint,
     DamagedError,
+    is_whole,
     read_checkpoint,
-    verified_files,
     write_checkpoint,
 )
 
@@ -50,6 +50,7 @@ def _publish(target: Path, fill: Callable[[Path], Any]) -> None:
     shutil.rmtree(partial, ignore_errors=True)
     try:
         fill(partial)
+        _sync(partial / "blocks")
         _sync(partial)
         shutil.rmtree(target, ignore_errors=True)
         partial.rename(target)
@@ -60,13 +61,6 @@ def _publish(target: Path, fill: Callable[[Path], Any]) -> None:
             f"Could not save to {target.parent}: {error}. Earlier saves are untouched, and "
             "run.save(other_dir) can save elsewhere."
         ) from error
-
-
-def _is_whole(save: Path) -> bool:
-    try:
-        return bool(verified_files(save))
-    except DamagedError:
-        return False
 
 # %% ../../nbs/api/runs/folder.ipynb #7baf0fd7
 class Folder:
@@ -115,16 +109,19 @@ class Folder:
         """Adds a save, and removes those from before the last whole one."""
         older = self.saves()
         target = self.path / "saves" / f"{max(older, default=0) + 1:06d}"
-        _publish(target, lambda partial: write_checkpoint(partial, checkpoint))
-        spare = next((number for number, save in older.items() if _is_whole(save)), 0)
+        self._write(target, checkpoint)
+        spare = next((number for number, save in older.items() if is_whole(save)), 0)
         for number, save in older.items():
             if number < spare:
                 shutil.rmtree(save, ignore_errors=True)
 
     def write_snapshot(self, step: int, checkpoint: Checkpoint) -> None:
         """Keeps the run as it is at `step`."""
-        target = self.path / "snapshots" / f"step-{step}"
-        _publish(target, lambda partial: write_checkpoint(partial, checkpoint))
+        self._write(self.path / "snapshots" / f"step-{step}", checkpoint)
+
+    def _write(self, target: Path, checkpoint: Checkpoint) -> None:
+        earlier = [*self.saves().values(), *list(self.snapshots().values())[:1]]
+        _publish(target, lambda partial: write_checkpoint(partial, checkpoint, earlier))
 
     def copy_snapshots(self, source: "Folder", up_to: int) -> None:
         """Copies the snapshots of `source` that this folder lacks."""
