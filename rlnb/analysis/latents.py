@@ -125,7 +125,7 @@ def _factors(info: Any, env: Env) -> pd.DataFrame:
         or not found
     ):
         raise ValueError(
-            f'{env!r} names no true factors. Its step must give info={{"factors": {{name: value}}}}.'
+            f'{env!r} names no factors. Its step must give info={{"factors": {{name: value}}}}.'
         )
     columns = {}
     for name, values in found.items():

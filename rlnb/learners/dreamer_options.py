@@ -170,9 +170,10 @@ class DreamerOptions(Learner):
         rates = [{"model": self.model_lr, "critic": self.value_lr}.get(group), self.lr]
         rate = fraction * next((x for x in rates if x is not None), 3e-4 if sac else 8e-5)
         optimizer = self.optimizer(rate) if self.optimizer else optax.adam(rate, eps=1e-7)
-        if self.max_grad_norm is None or (sac and group != "model"):
-            return optimizer
-        return optax.chain(optax.clip_by_global_norm(self.max_grad_norm), optimizer)
+        if self.max_grad_norm is not None and (group == "model" or not sac):
+            optimizer = optax.chain(optax.clip_by_global_norm(self.max_grad_norm), optimizer)
+        # Adam on one long vector is the same, and much less to compile.
+        return optimizer if self.optimizer else optax.flatten(optimizer)
 
     @property
     def window_shape(self) -> tuple[int, int]:
