@@ -4,10 +4,12 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ROOT, TINY, assert_same_run, python
 
 import rlnb
+from rlnb.runs.checkpoint import Checkpoint
 from rlnb.runs.folder import Folder
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -110,6 +112,34 @@ def test_a_copy_takes_its_snapshots_and_levels_along(tmp_path):
     copy = rlnb.load(tmp_path / "copy").train(progress=False)
     assert copy.snapshots == [640, 1280] and rlnb.load(copy.dir, step=640).step == 640
     assert copy.metrics["eval/level/a, 'b'/success"].count() == 2
+
+
+def test_a_large_array_is_written_only_where_it_changed(tmp_path):
+    folder, rng = Folder(tmp_path / "run"), np.random.default_rng(0)
+    images = np.zeros((2000, 64, 64, 3), np.uint8)
+    images[:1500] = rng.integers(256, size=images[:1500].shape, dtype=np.uint8)
+
+    def checkpoint():
+        return Checkpoint({}, {"images": images, "w": np.ones(3)}, pd.DataFrame({"step": [1]}))
+
+    def files():
+        return {path.stat().st_ino: path for path in folder.path.rglob("*.safetensors")}
+
+    folder.write(checkpoint())
+    before, images[1500:1510] = files(), 7
+    folder.write(checkpoint())
+    folder.write_snapshot(5, checkpoint())
+    new = [path for inode, path in files().items() if inode not in before]
+    assert sum(path.stat().st_size for path in new) < 2.2e6 < images.nbytes / 10
+
+    shutil.copytree(folder.saves()[2], tmp_path / "alone" / "saves" / "000001")
+    assert np.array_equal(Folder(tmp_path / "alone").read().arrays["images"], images)
+    max(new, key=lambda path: path.stat().st_size).write_bytes(b"")
+    with pytest.warns(UserWarning, match="blocks/.* does not match"):
+        assert not folder.read().arrays["images"][1500:].any()
+    folder.write(checkpoint())
+    assert list(folder.saves()) == [3, 2, 1]
+    assert np.array_equal(folder.read().arrays["images"], images)
 
 
 def test_format_1_opens_whole_and_trains_on(tmp_path):

@@ -9,8 +9,10 @@ __all__ = ['ControlTask', 'DMC', 'from_name']
 import ctypes.util
 import os
 import sys
+import threading
+import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -63,6 +65,15 @@ _SENSORS: dict[str, tuple[str, Callable[[Any], float]]] = {
 }
 
 
+@cache
+def _open_tasks() -> weakref.WeakSet[Any]:
+    """Tasks to close at exit. `atexit` is too late: dm_control's drawing threads are gone."""
+    tasks = weakref.WeakSet[Any]()
+    register = getattr(threading, "_register_atexit", lambda function: None)
+    register(lambda: [task.close() for task in list(tasks)])
+    return tasks
+
+
 class _Misread:
     """`physics` with an error in one of its readings."""
 
@@ -96,6 +107,7 @@ class ControlTask(gymnasium.Env[Any, Any]):
         self.observation_space = gymnasium.spaces.Box(0, 255, (size, size, 3), np.uint8)
         vars(self.observation_space)["draw_every"] = draw_every  # For a learner to check.
         self._time, self._image = 0, self._draw()
+        _open_tasks().add(self)
 
     def _draw(self) -> Any:
         camera = 2 if self.domain == "quadruped" else 0 if self.task.physics.model.ncam else -1

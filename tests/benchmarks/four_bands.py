@@ -3,8 +3,8 @@
     python tests/benchmarks/four_bands.py [PRESET ...] [--seeds 0 1 2] [--save] [--wall]
 
 Each run collects its own data. Probes and correlations use 300 new episodes of random actions, and
-returns 1,000 episodes. With --save a row replaces the stored one of its preset and seed. With --wall
-the first run's wall-clock time is stored too, compiling included: run nothing else beside it.
+returns 1,000 episodes. With --save a row replaces the stored one of its preset and seed. With
+--wall the first run's wall-clock time is kept too, compiling included: run nothing else beside it.
 """
 
 import argparse

@@ -1,0 +1,84 @@
+"""World models from pixels: the control suite in a short run, and what the presets reach."""
+
+import json
+
+import pytest
+from helpers import ROOT, python
+
+import rlnb
+
+CHEETAH = """
+import sys, jax, numpy as np, pytest, rlnb
+
+small = dict(x_size=(4, 2), y_size=(4, 2), channels=1, embedding_size=4, reward_hidden=())
+small |= dict(rollout_steps=8, learning_starts=8, gradient_steps=3, buffer_size=1000, hidden=())
+small |= dict(minibatch_size=2, sequence_length=3, value_hidden=(), policy_learner="sac")
+small |= dict(steps=40, model_lr=0.02, eval_every=None, dir=sys.argv[1])
+"""
+
+
+def test_cheetah_with_a_video_background_trains_saves_and_resumes(tmp_path):
+    first = """
+run = rlnb.preset("cheetah-run-denoised", **small).train(24, progress=False)
+np.save(sys.argv[2], run.policy.state.replay.steps.obs[0, :13, 0])
+"""
+    second = """
+run, before = rlnb.load(sys.argv[1]), np.load(sys.argv[2])
+assert run.step == 24 and len(list(run.dir.glob("saves/000002/blocks/*"))) == 1
+replay = run.train(progress=False).policy.state.replay
+images = np.asarray(replay.steps.obs[0, :, 0])
+assert images.shape == (1000, 64, 64, 3) and images.dtype == np.uint8
+assert np.array_equal(images[:13], before) and replay.size.tolist() == [22]
+assert np.flatnonzero(replay.steps.episode_start).tolist() == [0, 13]
+sky = images[:13, :8].astype(int)
+assert not np.ptp(sky, axis=-1).any() and np.diff(sky, axis=0).any((1, 2, 3)).all()
+assert run.metrics.observation_loss.iloc[-1] < run.metrics.observation_loss.iloc[0]
+assert run.policy.state.optimizer["model"][1][0].count == 15
+
+with pytest.raises(ValueError, match="would see old images"):
+    rlnb.Run(run.env, run.learner.replace(action_repeat=1), steps=8)
+table = rlnb.probe_latents(run.policy, run.env, episodes=3, max_steps=14)
+assert table.shape == (9, 2) and table.index[0] == "position[0]" and table.notna().all(axis=None)
+"""
+    arguments = (tmp_path / "run", tmp_path / "images.npy")
+    python(CHEETAH + first, *arguments)
+    assert "start afresh" in python(CHEETAH + second, *arguments)
+
+
+def test_missing_opengl_gets_a_clear_message():
+    code = """
+        import pytest, rlnb
+        with pytest.raises(ImportError, match="install libosmesa6 and set MUJOCO_GL=osmesa"):
+            rlnb.make("dmc:cheetah-run")
+    """
+    python(code, env={"MUJOCO_GL": "off"})
+
+
+def assert_bars(name, r2, mean_return):
+    assert mean_return >= 18.6 + 0.8 * (47.3 - 18.6)
+    assert r2["x"]["p"] >= 0.95
+    if name == "fourbands-dreamer":
+        assert min(r2["x"]["u"], r2["x"]["n"]) >= 0.7
+    else:
+        assert max(r2["x"]["u"], r2["x"]["n"], r2["y"]["p"]) <= 0.2
+        assert min(r2["y"]["u"], r2["y"]["n"]) >= 0.7
+
+
+PRESETS = ["fourbands-denoised", "fourbands-denoised-sac", "fourbands-dreamer"]
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_the_stored_results_meet_the_bars_on_three_seeds(name):
+    stored = json.loads((ROOT / "data" / "benchmarks" / "four_bands.json").read_text())["results"]
+    rows = [row for row in stored if row["preset"] == name]
+    assert len(rows) >= 3
+    for row in rows:
+        assert_bars(name, row["r2"], row["return"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_meets_the_bars(name):
+    run = rlnb.preset(name).train(progress=False)
+    mean = run.evaluate(episodes=1000, greedy=True).episode_return.mean()
+    assert_bars(name, rlnb.probe_latents(run.policy, run.env), mean)
