@@ -11,11 +11,16 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from .analysis.continual import forgetting as forgetting
+    from .analysis.continual import task_curves as task_curves
+    from .analysis.continual import transfer as transfer
     from .analysis.evaluation import evaluate as evaluate
-    from .analysis.worst_case import worst_case as worst_case
+    from .analysis.latents import probe_latents as probe_latents
     from .analysis.level_scores import level_scores as level_scores
-    from .views.level_scores import plot_level_scores as plot_level_scores
-    from .core.spaces import Entities as Entities
+    from .analysis.value_maps import along as along
+    from .analysis.value_maps import value_map as value_map
+    from .analysis.value_maps import visit_map as visit_map
+    from .analysis.worst_case import worst_case as worst_case
     from .core.advantages import gae as gae
     from .core.errors import CheckpointError as CheckpointError
     from .core.errors import NonFiniteError as NonFiniteError
@@ -25,6 +30,7 @@ if TYPE_CHECKING:
     from .core.losses import ppo_loss as ppo_loss
     from .core.options import option as option
     from .core.policy import Policy as Policy
+    from .core.spaces import Entities as Entities
     from .curricula.contract import Curriculum as Curriculum
     from .curricula.contract import Plan as Plan
     from .curricula.learnability import learnability as learnability
@@ -42,37 +48,55 @@ if TYPE_CHECKING:
     from .envs.contract import Env as Env
     from .envs.contract import Step as Step
     from .envs.levels import LevelSet as LevelSet
-    from .experience.queue import LevelQueue as LevelQueue
     from .envs.to_gymnasium import to_gymnasium as to_gymnasium
-    from .learners.dreamer import DreamerV1 as DreamerV1
-    from .learners.denoised import DenoisedMDP as DenoisedMDP
-    from .analysis.latents import probe_latents as probe_latents
+    from .envs.visit_bonus import VisitBonus as VisitBonus
+    from .experience.queue import LevelQueue as LevelQueue
     from .learners.a2c import A2C as A2C
+    from .learners.bandit import Bandit as Bandit
+    from .learners.denoised import DenoisedMDP as DenoisedMDP
     from .learners.dqn import DQN as DQN
+    from .learners.dreamer import DreamerV1 as DreamerV1
+    from .learners.last_layers import BayesianLayers as BayesianLayers
     from .learners.owl import OWL as OWL
+    from .learners.owl import with_bandit as with_bandit
     from .learners.ppo import PPO as PPO
+    from .learners.protection import EWC as EWC
+    from .learners.protection import Functional as Functional
     from .learners.sac import SAC as SAC
     from .learners.vpg import VPG as VPG
     from .networks.actor_critic import Heads as Heads
     from .networks.attention import EntityAttention as EntityAttention
+    from .runs.comparison import compare as compare
     from .runs.presets import preset as preset
     from .runs.presets import presets as presets
-    from .runs.sweeps import sweep as sweep
-    from .runs.comparison import compare as compare
-    from .runs.trackers import Tracker as Tracker
-    from .runs.trackers import TensorBoard as TensorBoard
-    from .runs.trackers import WandB as WandB
-    from .runs.sweeps import load_sweep as load_sweep
     from .runs.run import Run as Run
     from .runs.run import load as load
+    from .runs.sweeps import load_sweep as load_sweep
+    from .runs.sweeps import sweep as sweep
+    from .runs.trackers import TensorBoard as TensorBoard
+    from .runs.trackers import Tracker as Tracker
+    from .runs.trackers import WandB as WandB
+    from .views.attention_video import attention_video as attention_video
+    from .views.continual import filmstrip as filmstrip
+    from .views.continual import plot_along as plot_along
+    from .views.continual import plot_bars as plot_bars
+    from .views.continual import plot_tasks as plot_tasks
+    from .views.heatmaps import plot_map as plot_map
+    from .views.latents import plot_probes as plot_probes
+    from .views.level_scores import plot_level_scores as plot_level_scores
 else:
     # The module that holds each public name. A test compares it with the imports above.
     _HOMES = {
+        "forgetting": "analysis.continual",
+        "task_curves": "analysis.continual",
+        "transfer": "analysis.continual",
         "evaluate": "analysis.evaluation",
-        "worst_case": "analysis.worst_case",
+        "probe_latents": "analysis.latents",
         "level_scores": "analysis.level_scores",
-        "plot_level_scores": "views.level_scores",
-        "Entities": "core.spaces",
+        "along": "analysis.value_maps",
+        "value_map": "analysis.value_maps",
+        "visit_map": "analysis.value_maps",
+        "worst_case": "analysis.worst_case",
         "gae": "core.advantages",
         "CheckpointError": "core.errors",
         "NonFiniteError": "core.errors",
@@ -82,6 +106,7 @@ else:
         "ppo_loss": "core.losses",
         "option": "core.options",
         "Policy": "core.policy",
+        "Entities": "core.spaces",
         "Curriculum": "curricula.contract",
         "Plan": "curricula.contract",
         "learnability": "curricula.learnability",
@@ -99,29 +124,42 @@ else:
         "Env": "envs.contract",
         "Step": "envs.contract",
         "LevelSet": "envs.levels",
-        "LevelQueue": "experience.queue",
         "to_gymnasium": "envs.to_gymnasium",
-        "DreamerV1": "learners.dreamer",
-        "DenoisedMDP": "learners.denoised",
-        "probe_latents": "analysis.latents",
+        "VisitBonus": "envs.visit_bonus",
+        "LevelQueue": "experience.queue",
         "A2C": "learners.a2c",
+        "Bandit": "learners.bandit",
+        "DenoisedMDP": "learners.denoised",
         "DQN": "learners.dqn",
+        "DreamerV1": "learners.dreamer",
+        "BayesianLayers": "learners.last_layers",
         "OWL": "learners.owl",
+        "with_bandit": "learners.owl",
         "PPO": "learners.ppo",
+        "EWC": "learners.protection",
+        "Functional": "learners.protection",
         "SAC": "learners.sac",
         "VPG": "learners.vpg",
         "Heads": "networks.actor_critic",
         "EntityAttention": "networks.attention",
+        "compare": "runs.comparison",
         "preset": "runs.presets",
         "presets": "runs.presets",
-        "sweep": "runs.sweeps",
-        "compare": "runs.comparison",
-        "Tracker": "runs.trackers",
-        "TensorBoard": "runs.trackers",
-        "WandB": "runs.trackers",
-        "load_sweep": "runs.sweeps",
         "Run": "runs.run",
         "load": "runs.run",
+        "load_sweep": "runs.sweeps",
+        "sweep": "runs.sweeps",
+        "TensorBoard": "runs.trackers",
+        "Tracker": "runs.trackers",
+        "WandB": "runs.trackers",
+        "attention_video": "views.attention_video",
+        "filmstrip": "views.continual",
+        "plot_along": "views.continual",
+        "plot_bars": "views.continual",
+        "plot_tasks": "views.continual",
+        "plot_map": "views.heatmaps",
+        "plot_probes": "views.latents",
+        "plot_level_scores": "views.level_scores",
     }
     __all__ = sorted(_HOMES)
 

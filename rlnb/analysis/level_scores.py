@@ -43,6 +43,7 @@ def _score(env: Env, policy: Policy, key: jax.Array, levels: Any, own: Any) -> d
     functions = ({} if update.values is None else SCORES) | own
     found = {name: score(played, best_return(played)) for name, score in functions.items()}
     finished = episodes.ended.sum(0)
+    assert episodes.success is not None
     found["learnability"] = learnability((episodes.ended & episodes.success).sum(0), finished)
     return {name: jnp.where(finished > 0, x, jnp.nan) for name, x in found.items()}
 

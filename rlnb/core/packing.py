@@ -50,7 +50,8 @@ class Layout:
 
     def unpack(self, data: Any) -> Any:
         """The whole tree."""
-        return self._structure.unflatten(self.leaf(data, n) for n in range(len(self._parts)))
+        leaves = [self.leaf(data, n) for n in range(len(self._parts))]
+        return jax.tree.unflatten(self._structure, leaves)
 
     def __hash__(self) -> int:
         return hash((self._structure, self._parts))

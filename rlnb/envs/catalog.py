@@ -14,8 +14,8 @@ import gymnasium
 
 from ..core.errors import suggest
 from ..core.files import PathLike, locate, read_text
-from . import dmc
 from .contract import Env
+from .dmc import from_name as from_task
 from .grid_rules import GridLevel
 from .gymnax import from_name
 from .host import from_id
@@ -42,7 +42,7 @@ ADAPTERS: dict[str, Callable[..., Env]] = {
     "gymnasium": from_id,
     "gymnax": from_name,
     "kinetix": from_size,
-    "dmc": dmc.from_name,
+    "dmc": from_task,
 }
 
 # %% ../../nbs/api/envs/catalog.ipynb #d5ae99ef

@@ -139,7 +139,7 @@ class HostCollector:
             answer, layout, memory = decide(question, memory)
             answer = np.asarray(answer)
             last, results = self._step(layout.leaf(answer, 0))
-            obs, ended = last, results[1:3].any(0)
+            obs, ended = last, results[1] + results[2] > 0
             self._draw()
             if ended.any():
                 self._renew(ended, queue)
