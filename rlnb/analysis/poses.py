@@ -84,19 +84,19 @@ def _first(env: Env, level: Any) -> Any:
 
 
 @compiled.quickly
-def _expand(env: Env, states: Any) -> Any:
+def _expand(env: Env, key: jax.Array, states: Any) -> Any:
     """Every action in every state, as flat rows. A second try, a step later, shows what varies."""
     actions = to_env_action(env.action_space, jnp.arange(env.action_space.n))
 
-    def each(seed: Any) -> Any:
-        def one(state: Any, action: jax.Array) -> Any:
-            after, step = env.step(jax.random.key(seed), _with_clock(state, seed), action)
+    def each(time: Any, keys: jax.Array) -> Any:
+        def one(key: jax.Array, state: Any, action: jax.Array) -> Any:
+            after, step = env.step(key, _with_clock(state, time), action)
             return _with_clock(after, 0), step.obs, step.reward, step.terminated
 
-        rows = jax.vmap(jax.vmap(one, (None, 0)), (0, None))(states, actions)
+        rows = jax.vmap(jax.vmap(one, (0, None, 0)), (0, 0, None))(keys, states, actions)
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rows)
 
-    return jax.vmap(each)(jnp.arange(2))
+    return jax.vmap(each)(jnp.arange(2), jax.random.split(key, (2, _BLOCK, len(actions))))
 
 
 def _identities(states: Any) -> list[bytes]:
@@ -116,12 +116,14 @@ def reachable_poses(env: Env, level: LevelSet | PathLike) -> Poses:
         grid_state(waiting := found[0][0])
         numbers, successors, rewards, timeless = {_identities(waiting)[0]: 0}, [], [], True
         while count := min(_BLOCK, len(grid_state(waiting).position)):
-            tries = jax.device_get(_expand(env, take(waiting, np.arange(_BLOCK) % count)))
-            rows = slice(count * int(env.action_space.n))
-            (after, obs, reward, ended), again = (take(tries, (n, rows)) for n in range(2))
-            if (identities := _identities(after)) != _identities(again[0]):
+            key, block = jax.random.key(len(successors)), take(waiting, np.arange(_BLOCK) % count)
+            tries = jax.device_get(_expand(env, key, block))
+            first, again = take(tries, 0), take(tries, 1)  # Repeated poses are further tries.
+            after, obs, reward, ended = take(first, slice(count * int(env.action_space.n)))
+            identities = _identities(after)
+            if _identities(first[0]) != _identities(again[0]) or (first[3] != again[3]).any():
                 raise ValueError(f"A map needs moves that are not random, unlike those of {env!r}.")
-            timeless &= np.array_equal(reward, again[2])
+            timeless &= np.array_equal(first[2], again[2])
             new = []
             for row, identity in enumerate(identities):
                 if not ended[row] and identity not in numbers:

@@ -60,6 +60,7 @@ def value_map(
 ) -> GridMap:
     """The map of a set of one level. `memory` is one row from `policy.act`, used at every pose."""
     jobs, _ = plan_jobs(env, policy, level, 1, 0, head)
+    head = None if head == -1 else head
     if policy.learner.has_heads and head is None and memory is None:
         raise ValueError("This agent has a head for each task. Say which to map: head=0.")
     if memory is not None and count_rows(memory) != 1:

@@ -72,7 +72,8 @@ class Policy(struct.PyTreeNode):
         It samples if given a `key` and is greedy otherwise. `start` marks the rows whose episode
         begins; `reward` is the previous step's; `head` picks a head in learners that have several.
         """
-        if key is None and greedy is not None and not greedy:
+        draws = head is None and getattr(self.learner, "draws_heads", False)
+        if key is None and (draws or (greedy is not None and not greedy)):
             raise ValueError("Sampling needs a key: pass key=jax.random.key(0).")
         if self.learner.has_heads and memory is not None and reward is None and head is None:
             raise ValueError("To choose its head this agent needs reward=, the previous step's.")

@@ -53,7 +53,7 @@ def _without_counts(space: Any) -> Any:
 
     def single(part: Any) -> Any:
         if isinstance(part, Entities):
-            return Entities(part.low[:1], part.high[:1], dtype=part.dtype.type)  # type: ignore[arg-type]
+            return Entities(part.low[:1], part.high[:1], dtype=part.dtype.type)  # type: ignore[union-attr, arg-type]
         is_mask = isinstance(part, gym.MultiBinary) and part.shape in counts
         return gym.MultiBinary(1) if is_mask else part
 

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['ENVIRONMENTS', 'ADAPTERS', 'make', 'load_levels', 'as_levels']
 
-# %% ../../nbs/api/envs/catalog.ipynb #b5250358
-from collections.abc import Callable
+# %% ../../nbs/api/envs/catalog.ipynb #bbb1f40c
 from importlib import import_module
 from typing import Any
 
@@ -38,7 +37,7 @@ ENVIRONMENTS = {
     "FourRooms": "gridworlds",
     "FourBands": "four_bands",
 }
-ADAPTERS: dict[str, Callable[..., Env]] = {
+ADAPTERS: dict[str, Any] = {
     "gymnasium": from_id,
     "gymnax": from_name,
     "kinetix": from_size,

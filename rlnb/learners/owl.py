@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['OWLState', 'Belief', 'Choice', 'OWL', 'with_bandit']
 
-# %% ../../nbs/api/learners/owl.ipynb #ded46d74
+# %% ../../nbs/api/learners/owl.ipynb #f80719f3
+import warnings
 from typing import Any, ClassVar
 
 import jax
@@ -21,7 +22,7 @@ from ..core.transition import Rollout
 from ..core.trees import count_rows
 from .bandit import Bandit
 from .dqn import DQN
-from .last_layers import BayesianLayers, Posterior
+from .last_layers import BayesianLayers, Posterior, bootstrap
 from .off_policy import Loss, OffPolicyLearner, OffPolicyState
 from .protection import EWC, Penalty
 
@@ -94,10 +95,20 @@ class OWL(Learner):
     def _has_variance(self) -> bool:
         return self.bayesian is not None or getattr(self.base, "variance", False)
 
+    @property
+    def draws_heads(self) -> bool:
+        """Whether even greedy play picks its head at random, and so needs a key."""
+        return self.bandit.select == "random"
+
     def init(self, key: jax.Array, spaces: Spaces) -> OWLState:
         return self._fresh(OWLState(**vars(self.base.init(key, spaces, self.heads))))
 
     def with_params(self, state: OWLState, params: Any) -> OWLState:
+        warnings.warn(
+            "init_from copies OWL's weights, not its caches. Until its task comes again, a head is "
+            "neither protected nor picked by the bandit. To go on with a run, use run.extend.",
+            stacklevel=5,
+        )
         return self._fresh(self.base.with_params(state, params))
 
     def _fresh(self, state: OWLState) -> OWLState:
@@ -135,9 +146,9 @@ class OWL(Learner):
         if (layers := self.bayesian) is None:
             return update
         state, period = update.state, -(-layers.refit_steps // self.batch_size)
-        due = jnp.int32(
-            state.updates % period == 0
-        )  # A loop, unlike a cond, is skipped under vmap.
+        early = (state.updates < period) & (state.updates & (state.updates - 1) == 0)
+        due = jnp.int32(early | (state.updates % period == 0))
+        # A loop, unlike a cond, is skipped under vmap.
         fitted = jax.lax.fori_loop(
             0, due, lambda *_: layers.fit(self.base, state, key), state.posterior
         )
@@ -159,14 +170,16 @@ class OWL(Learner):
     ) -> Decision:
         if mode == "explore":
             return Decision(self.base.propose(state, key, percept.obs, mode)[:, state.head], memory)
-        action_key, head_key = jax.random.split(key)
+        action_key, head_key, value_key = jax.random.split(key, 3)
         values, first = self.base.head_values(state, percept.obs), memory.head[:, None] < 0
-        after = values if self.bandit.errors == "own" else _of(values, memory.head)[:, None]
+        after = bootstrap(self.base, state, value_key, percept.obs)
+        after = after if self.bandit.errors == "own" else _of(after, memory.head)[:, None]
         errors = percept.reward[:, None] + after * self.base.gamma - memory.value
         gain = jnp.where(first, 0, self.bandit.gain(errors, memory.log_variance))
         scores = self.bandit.updated(memory.scores, gain)
         logits = self._logits(state, percept, scores, values)
-        head = logits.argmax(-1) if mode == "greedy" else jax.random.categorical(head_key, logits)
+        draw = mode != "greedy" or self.draws_heads
+        head = jax.random.categorical(head_key, logits) if draw else logits.argmax(-1)
         action = _of(self.base.propose(state, action_key, percept.obs, mode), head)
         noted = _of(values, head), head, jax.nn.softmax(logits), jnp.where(first, jnp.nan, errors)
         belief = Belief(scores, *self.foresee(state, percept.obs, action), head)
@@ -187,7 +200,10 @@ class OWL(Learner):
 
     def _each_action(self, state: OWLState, percept: Percept, memory: Any, which: int) -> jax.Array:
         if not isinstance(self.base, DQN):
-            raise TypeError(f"OWL over {type(self.base).__name__} has no action values.")
+            raise TypeError(
+                f"OWL over {type(self.base).__name__} has no table of action values. For actions "
+                "that you choose, use policy.learner.foresee(policy.state, obs, action)."
+            )
         actions = jnp.arange(state.spaces.action.n)[:, None].repeat(count_rows(percept.obs), 1)
         each = jax.vmap(lambda x: self.foresee(state, percept.obs, x), out_axes=-1)(actions)
         return self._pick(state, percept, memory, each[which])

@@ -7,7 +7,7 @@ __all__ = ['SAC']
 
 # %% ../../nbs/api/learners/sac.ipynb #6df285a8
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +39,9 @@ class SAC(OffPolicyLearner):
     temperature: float = option(default=1.0, above=0, traced=True)
     learn_temperature: bool = True
     target_entropy: float | None = option(default=None, traced=True)
+
+    units_per_value: ClassVar[int] = 2
+    """The critics, whose Bayesian variances are averaged."""
 
     def first_rate(self, group: str) -> float:
         return self.value_lr if group == "critic" and self.value_lr is not None else self.lr
@@ -113,9 +116,23 @@ class SAC(OffPolicyLearner):
         greedy = jnp.tanh(self.actor(state, obs)[0])
         return jax.vmap(own, (1, 0), 1)(greedy, jnp.arange(state.heads))
 
+    def bootstrap(self, state: OffPolicyState, key: jax.Array, obs: Any) -> jax.Array:
+        """What a TD target adds for reaching `obs`: each head's soft value, from 8 samples."""
+        (mean, log_std), log_temperature = self.actor(state, obs), state.params["log_temperature"]
+
+        def own(action: jax.Array, log_prob: jax.Array, head: jax.Array) -> jax.Array:
+            q = self.critics(state, state.params["critic"], obs, action)[0][:, head]
+            return soft_value(q, log_prob, jnp.exp(log_temperature["heads"][head]))
+
+        def sampled(noise: jax.Array) -> jax.Array:
+            drawn = squashed_gaussian(mean, log_std, noise)
+            return jax.vmap(own, (1, 1, 0), 1)(*drawn, jnp.arange(state.heads))
+
+        return jax.vmap(sampled)(jax.random.normal(key, (8, *mean.shape))).mean(0)
+
     def assess(self, state: OffPolicyState, obs: Any, action: jax.Array) -> Assessment:
         q, features = self.critics(state, state.params["critic"], obs, action)
-        return Assessment(q.min(-1), None, features / math.sqrt(2))
+        return Assessment(q.min(-1), None, features)
 
     def outputs(self, state: OffPolicyState, obs: Any, action: jax.Array) -> jax.Array:
         q = self.critics(state, state.params["critic"], obs, action)[0]

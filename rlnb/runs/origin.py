@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Origin']
 
-# %% ../../nbs/api/runs/origin.ipynb #087bdddc
+# %% ../../nbs/api/runs/origin.ipynb #2f0c3e32
 import os
+from typing import Any
 
 from ..core.files import PathLike
 from ..core.learner import Learner
@@ -15,7 +16,13 @@ from .folder import Folder
 from .progress import weights_of
 from .settings import Arrays, digest
 
-# %% ../../nbs/api/runs/origin.ipynb #bdcefc79
+# %% ../../nbs/api/runs/origin.ipynb #d2a028ef
+def _activation(options: Any) -> Any:
+    """Of a learner, of its saved options, or of the learner that either one wraps."""
+    found = options.options() if isinstance(options, Learner) else options.get("options", options)
+    return _activation(found["base"]) if "base" in found else found.get("activation")
+
+
 class Origin:
     """A policy, a run's folder, or None. `name` stands for it in the run's settings."""
 
@@ -37,7 +44,7 @@ class Origin:
         else:
             weights, options = weights_of(self._source), self._source.learner.options()
         # The one difference between built-in networks that their shapes do not show.
-        old, new = options.get("activation"), getattr(learner, "activation", None)
+        old, new = _activation(options), _activation(learner)
         if old and new and old != new:
             raise ValueError(f"init_from has activation={old!r}, and this learner has {new!r}.")
         return weights

@@ -55,6 +55,7 @@ class Recipe(Options):
     eval_random_levels: int = option(default=25, low=0)
     eval_episodes: int = option(default=4, low=1)
     eval_greedy: bool = False
+    eval_heads: tuple[int, ...] | None = option(default=None, low=0)
     eval_env: Env | str | None = None
     video_every: int | None = option(default=None, low=1)
     init_from: str | None = None
@@ -78,6 +79,14 @@ class Recipe(Options):
             self.test_env.accept_levels(levels)
         elif self.eval_every and not self.eval_random_levels:
             raise ValueError("eval_every needs eval_levels, or eval_random_levels above 0.")
+        if self.eval_heads is not None:
+            count = len(self.eval_levels) if isinstance(self.eval_levels, LevelSet) else 0
+            heads = getattr(self.learner, "heads", 0) if self.learner.has_heads else 0
+            if len(self.eval_heads) != count or max(self.eval_heads, default=heads) >= heads:
+                raise ValueError(
+                    f"eval_heads needs one of the learner's {heads} task heads for each of the "
+                    f"{count} eval_levels, not {self.eval_heads}."
+                )
 
     @property
     def parts(self) -> Parts:

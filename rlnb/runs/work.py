@@ -146,10 +146,15 @@ def with_evaluation(recipe: Recipe, progress: Progress) -> Progress:
             key = key_for(0, "fixed levels")
             sets.append(random_levels(env, key, recipe.eval_random_levels))
         for levels in sets:
-            table = evaluate(
-                env, policy, levels, episodes=recipe.eval_episodes, greedy=recipe.eval_greedy
-            )
             named = levels is recipe.eval_levels
+            table = evaluate(
+                env,
+                policy,
+                levels,
+                episodes=recipe.eval_episodes,
+                greedy=recipe.eval_greedy,
+                head=recipe.eval_heads if named else None,
+            )
             columns |= (
                 level_columns(table, env, levels) if named else mean_columns(table, "eval/random")
             )

@@ -33,10 +33,8 @@ UNSEEN = {
 
 def methods(owl: OWL, name: str) -> dict:
     replay = owl.base.replace(buffer_size=owl.heads * owl.base.buffer_size)
-    if name == "pendulum":
-        return {"functional": owl, "one head": replay}
     return {
-        "functional": owl.replace(penalty=Functional()),
+        "functional": owl if name == "pendulum" else owl.replace(penalty=Functional()),
         "EWC": owl.replace(penalty=EWC()),
         "no penalty": owl.replace(penalty=None),
         "full rehearsal": owl.replace(penalty=None, rehearsal=0.25),
