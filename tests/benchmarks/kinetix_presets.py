@@ -3,6 +3,7 @@
     python tests/benchmarks/kinetix_presets.py {list,random,speed} [--seeds 0] [--save]
 
 list    trains kinetix-s-list, and plays each of its ten levels 50 times with the stochastic policy.
+        Its time includes compiling, so run nothing else beside it.
 random  trains kinetix-s-sfl, and plays all 74 hand-designed levels before and after.
 speed   times kinetix-s-list, scoring included, in turns with the package's bare environment under
         random actions. Compiling is left out. Run nothing else beside it.
@@ -35,9 +36,9 @@ def trained(run, dir):
 
 
 def on_the_list(seed, dir):
-    began = time.process_time()
+    began = time.perf_counter()
     row = trained(run := rlnb.preset("kinetix-s-list", seed=seed), dir)
-    row |= {"cpu_seconds": round(time.process_time() - began), "gigabytes": peak_gigabytes()}
+    row |= {"seconds": round(time.perf_counter() - began), "gigabytes": peak_gigabytes()}
     return row | {"success": success_by_level(run, "kinetix:s", 50)}
 
 
