@@ -78,7 +78,7 @@ def test_the_other_actions_mean_the_same():
     binding, found = int(car.motor_bindings[0]), []
     backwards = {
         "multi_discrete": 2 * np.eye(6, dtype=int)[binding],
-        "discrete": np.int64(4 + binding),
+        "discrete": np.int64(2 * binding),
         "continuous": -np.eye(6, dtype="float32")[binding],
     }
     for kind, action in backwards.items():
