@@ -84,11 +84,15 @@ def test_one_members_nan_stops_neither_its_batch_nor_changes_it(tmp_path):
 
 
 def test_shapes_and_gymnasium_environments_run_apart_with_their_own_bits(tmp_path):
-    grid = {"env": ["CartPole", "gymnasium:CartPole-v1"]}
-    study = rlnb.sweep(None, SMALL, steps=64, seeds=[5], grid=grid, **QUIET)
+    grid, order = {"env": ["CartPole", "gymnasium:CartPole-v1"]}, []
+    options = {"grid": grid, "callbacks": lambda run, row: order.append(run.name), **QUIET}
+    study = rlnb.sweep(None, SMALL, steps=64, seeds=[5], **options)
+    assert order == [run.name for run in study.runs for _ in range(4)]  # No clock ran on in a wait.
     for number, (env, member) in enumerate(zip(grid["env"], study.runs, strict=True)):
         alone = rlnb.Run(env, SMALL, steps=64, seed=5).train(progress=False)
         assert_same_run(member, alone, tmp_path / str(number))
+    assert not study.runs[1]._trainer.host.close.alive
+    assert study.extend(16).train(progress=False).step == 2 * 80
 
 
 OTHERS = {

@@ -99,10 +99,10 @@ def test_wandb_offline_gets_everything_and_its_artifact_opens(tmp_path):
 
     # Offline nothing can be downloaded, so the artifact's files are laid out as `download` would.
     artifacts = [record.artifact for record in records if record.HasField("artifact")]
-    assert [list(x.aliases) for x in artifacts] == [["latest", f"step-{n}"] for n in (640, 1280)]
+    assert [set(x.aliases) for x in artifacts] == [{"latest", f"step-{n}"} for n in (640, 1280)]
     for artifact in artifacts:
         for entry in artifact.manifest.contents:
-            target = tmp_path / artifact.aliases[1] / entry.path
+            target = tmp_path / max(artifact.aliases) / entry.path
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(entry.local_path, target)
     assert_same_run(rlnb.load(tmp_path / "step-640").train(progress=False), run, tmp_path)

@@ -58,7 +58,7 @@ def _is_traced(leaf: Any) -> bool:
 # %% ../../nbs/api/core/compiling.ipynb #15ab4371
 def _library_code() -> dict[str, list[Any]]:
     code: dict[str, list[Any]] = {}
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         if name.startswith("rlnb."):
             members = list(vars(module).values())
             classes = [m for m in members if isinstance(m, type) and is_ours(m)]

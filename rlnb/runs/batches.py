@@ -21,7 +21,7 @@ import numpy as np
 
 from ..core.compiling import current_code
 from ..core.errors import NonFiniteError
-from ..core.pacing import Pacer
+from ..core.pacing import Pacer, heeding_interrupts
 from ..core.trees import take
 from . import work
 from .run import Run
@@ -88,7 +88,7 @@ def _slice(
         call = run_updates.prepare(parts[0], worlds[0], *ahead[0], np.int32(count))
         world, reports, seconds = yield partial(_timed, call)
         return [world], [reports], seconds
-    bits = np.stack([jax.random.key_data(keys) for keys, _ in ahead], 1)
+    bits: Any = np.stack([jax.random.key_data(keys) for keys, _ in ahead], 1)
     keys = jax.random.wrap_key_data(bits, impl="threefry2x32")
     used = np.stack([used for _, used in ahead], 1)
     call = run_together.prepare(parts, stacked(worlds), keys, used, np.int32(count))
@@ -100,12 +100,6 @@ def _slice(
 def _training(batch: Batch, until: int | None, watch: Watch, failures: Failures) -> Steps[None]:
     """Trains a batch. It yields each slice of updates, and is sent the result."""
     live = {place: run._trainer for place, run in enumerate(batch.runs)}
-    if _is_apart(live[0]):
-        try:
-            return live[0].train(batch.runs[0], until, watch)
-        except NonFiniteError as error:
-            failures[batch.runs[0].name] = error
-            return None
     pacer, length = Pacer(), max(1, work.most_updates(live[0].recipe) // batch.width)
     with ExitStack() as sessions:
         for run in batch.runs:
@@ -121,22 +115,36 @@ def _training(batch: Batch, until: int | None, watch: Watch, failures: Failures)
             if made > 1 and any(x.fault[-1] for x in reports):
                 worlds, reports, seconds = yield from _slice(places, made - 1, length)
             for place, progress in before.items():
-                if fault := reports[place].fault[-1]:
+                if fault := int(reports[place].fault[-1]):
                     failures[batch.runs[place].name] = work.non_finite(fault, progress.clock.step)
                     del live[place]
                 else:
                     result = worlds[place], reports[place], seconds
                     live[place].accept(work.with_reports(live[place].recipe, progress, *result))
-    return None
+
+
+def _train_apart(run: Run, until: int | None, watch: Watch, failures: Failures) -> None:
+    trainer = run._trainer
+    try:
+        trainer.train(run, until, watch)
+    except NonFiniteError as error:
+        failures[run.name] = error
+    finally:  # Or else the simulators of all members would pile up.
+        done = run.step >= run.steps or run.name in failures
+        if trainer.host is not None and (done or trainer.recipe.workers):
+            trainer.host.release()
 
 # %% ../../nbs/api/runs/batches.ipynb #63ebb1d0
 def train_batches(
     batches: Sequence[Batch], until: int | None, watch: Watch, failures: Failures
 ) -> None:
     """Trains every batch, and notes in `failures` the runs that met a NaN."""
-    waiting, most = deque(batches), 1 if getattr(jax.config, "jax_disable_jit", False) else lanes()
+    waiting = deque(x for x in batches if not _is_apart(x.runs[0]._trainer))
+    apart = [x.runs[0] for x in batches if _is_apart(x.runs[0]._trainer)]
+    most = 1 if getattr(jax.config, "jax_disable_jit", False) else lanes()
     running: dict[Future[Any], Steps[None]] = {}
     with current_code(), ThreadPoolExecutor(most) as pool, ExitStack() as begun:
+        watch = begun.enter_context(heeding_interrupts(watch))
 
         def advance(training: Steps[None], result: Any) -> None:
             with suppress(StopIteration):
@@ -149,3 +157,5 @@ def train_batches(
             else:
                 for future in wait(running, 0.1, FIRST_COMPLETED).done:
                     advance(running.pop(future), future.result())
+        for run in apart:
+            _train_apart(run, until, watch, failures)

@@ -92,7 +92,7 @@ class Comparison:
             if normalize is not None:
                 setting.ranges[task] = _range_of(task, normalize)
         if not (settings := list(found.values())):
-            columns = [name for run in self.runs for name in run.metrics.dropna(axis=1, how="all")]
+            columns = [str(x) for run in self.runs for x in run.metrics.dropna(axis=1, how="all")]
             hint = suggest(str(metric), columns) if columns else "None has trained yet."
             raise ValueError(f"No run has a value of {metric!r}. {hint}")
         for first, *others in by_world(settings).values():

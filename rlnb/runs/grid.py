@@ -28,8 +28,9 @@ PARTS = ("env", "learner", "curriculum")
 # %% ../../nbs/api/runs/grid.ipynb #f2655708
 def label_of(value: Any) -> Any:
     """A number, a truth value or None as it is, and anything else as short text."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    if getattr(value, "ndim", None) == 0:
+        single = value.dtype == np.float32  # Whose 0.1 would read 0.10000000149.
+        value = float(str(np.float32(value))) if single else value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple):

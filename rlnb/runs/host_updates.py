@@ -45,6 +45,11 @@ class HostUpdates:
         self._actors: Any = None
         self.close: Any = lambda: None
 
+    def release(self) -> None:
+        """Ends the simulators and their workers. A later call starts new ones."""
+        self._actors = None
+        self.close()
+
     def _in_step(self, parts: Parts, world: World) -> tuple[HostCollector, World]:
         if self._collector is not None and self._actors is world.actors:
             return self._collector, world

@@ -31,9 +31,10 @@ class _Unwanted(BaseException):
 
 
 @contextmanager
-def _saving_on_sigterm() -> Iterator[None]:
+def _saving_on_sigterm(raised: list[InterruptedError]) -> Iterator[None]:
     def stop(number: int, frame: Any) -> None:
-        raise InterruptedError("The job was sent SIGTERM.")
+        raised.append(InterruptedError("The job was sent SIGTERM."))
+        raise raised[-1]
 
     main = threading.current_thread() is threading.main_thread()
     if not main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
@@ -54,14 +55,17 @@ class Job:
         self._members, self._width = dumps(members), batch.width
         self._until, self._devices, self._wanted = until, devices, wanted
         self._runs: list[Run] = []
+        self._terminated: list[InterruptedError] = []
 
     def _watch(self, _: Any = None) -> None:
+        if self._terminated:  # It landed where errors are caught, as in a tracker.
+            raise self._terminated.pop()
         if not self._wanted.exists():
             raise _Unwanted
 
     def __call__(self) -> Failures:
         failures: Failures = {}
-        with suppress(_Unwanted), _saving_on_sigterm(), current_code():
+        with suppress(_Unwanted), _saving_on_sigterm(self._terminated), current_code():
             self._watch()
             for recipe, path, name, trackers, callbacks in pickle.loads(self._members):
                 stamp, progress = (folder := Folder(path)).stamp(), resume(folder, recipe)

@@ -27,11 +27,12 @@ from ..core.trees import count_bytes, require_memory
 from ..curricula.contract import Curriculum
 from . import work
 from .batches import Failures, into_batches, train_batches, usual_width
-from .comparison import Comparison, Labels
+from .comparison import Comparison
 from .folder import Folder
 from .grid import as_seeds, expand, member_name
 from .jobs import check_executor, run_jobs
 from .run import Run, load
+from .scores import Labels
 from ..views.progress_bar import ProgressBar
 
 FORMAT = 1
@@ -193,7 +194,8 @@ def sweep(
     if "seed" in options:
         raise TypeError("A sweep takes seeds=, a count or a list, and not seed=.")
     folder, seeds = None if dir is None else Folder(dir), as_seeds(seeds)
-    old, devices = read_roster(folder) if folder else None, None
+    path, old = (folder.path, read_roster(folder)) if folder else (None, None)
+    devices = None
     if executor is not None:  # They are the jobs' devices, which this machine may lack.
         devices = options.pop("devices", None)
     base = {"env": env, "learner": learner, "curriculum": curriculum, "steps": steps} | options
@@ -206,11 +208,11 @@ def sweep(
         _require_room(folder, old, roster)
     with current_code(), redirect_stdout(io.StringIO()) as resumed:
         for setting, seed in product(settings, seeds):
-            home = folder and folder.path / member_name(setting.labels, seed)
+            home = path and path / member_name(setting.labels, seed)
             runs.append(Run(**setting.arguments, seed=seed, dir=home))
             if len(runs) == 1:
                 require_memory(count * count_bytes(runs[0]._trainer.progress.world), "This sweep")
-    made = Sweep(runs, roster, folder and folder.path, devices)
+    made = Sweep(runs, roster, path, devices)
     if folder is not None:
         for run in (run for run in runs if run.dir and Folder(run.dir).stamp() is None):
             run.save()

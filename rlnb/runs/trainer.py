@@ -19,7 +19,7 @@ from ..core.arrays import to_named
 from ..core.compiling import current_code
 from ..core.devices import Devices, agreed, as_mesh, gathered, leads, spans_processes, using
 from ..core.errors import CheckpointError
-from ..core.pacing import Pacer, activity, next_multiple, uninterrupted
+from ..core.pacing import Pacer, activity, heeding_interrupts, next_multiple, uninterrupted
 from ..envs.host import HostEnv
 from . import work
 from .checkpoint import Checkpoint, versions
@@ -164,7 +164,7 @@ class Trainer(Keeper):
 
     def train(self, run: "Run", until: int | None, watch: Callable[[Progress], None]) -> None:
         """Trains to step `until`, and calls `watch` after each piece of work."""
-        with using(self.mesh):
+        with using(self.mesh), heeding_interrupts(watch) as watch:
             with self.session(run, until):
                 while free := self.chores(watch):
                     count = agreed(min(self._pacer.size, work.most_updates(self.recipe), free))
