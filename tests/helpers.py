@@ -10,11 +10,26 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
+import rlnb
 from rlnb.runs.folder import Folder
 
 ROOT = Path(__file__).parents[1]
 TINY = Path(__file__).parent / "fixtures" / "tiny.toml"
+TASKS = ["goal", pytest.param("maze", marks=pytest.mark.slow)]
+
+
+def tiny(task, **options):
+    """The run of `TINY`, or for "goal" one of the same size that compiles much sooner."""
+    if task == "goal":
+        learner = rlnb.PPO(num_envs=8, rollout_steps=8, hidden=(8,), epochs=1, minibatches=1)
+        options = {
+            "env": rlnb.probes.RandomGoal(),
+            "learner": learner,
+            "curriculum": None,
+        } | options
+    return rlnb.preset(TINY, **options)
 
 
 def python(code, *arguments, cwd=None, env=None):

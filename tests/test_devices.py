@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import TINY, assert_close_runs, python
+from helpers import ROOT, TASKS, assert_close_runs, python, tiny
 
 import rlnb
 
@@ -14,11 +14,13 @@ FOUR = """
 import sys, jax
 jax.config.update("jax_num_cpu_devices", 4)
 import pytest, rlnb
+from helpers import tiny
 from rlnb.core import compiling
 """
 
 
-def test_four_devices_agree_with_one_and_their_save_goes_on_with_one(tmp_path):
+@pytest.mark.parametrize("task", TASKS)
+def test_four_devices_agree_with_one_and_their_save_goes_on_with_one(task, tmp_path):
     code = """
 programs, compile_program = {}, compiling._compile
 def noting(name, run, lowered):
@@ -27,20 +29,20 @@ def noting(name, run, lowered):
     return result
 compiling._compile = noting
 
-run = rlnb.preset(sys.argv[1], dir=sys.argv[2], devices=4, num_envs=20, minibatches=1)
+run = tiny(sys.argv[1], dir=sys.argv[2], devices=4, num_envs=20, minibatches=1)
 run.train(until=8 * 160, progress=False)
-for name, share in [("run_updates", 20 // 4), ("_play_on", 12 // 4)]:
+for name, share in [("run_updates", 20 // 4)] + [("_play_on", 12 // 4)] * (sys.argv[1] == "maze"):
     # Each device's program holds its share of the rows, and exchanges results with the others.
     assert any(f"pred[{share}]" in x and "all-gather" in x for x in programs[name]), name
-assert len(run.evaluate(episodes=8)) == 8
+assert sys.argv[1] == "goal" or len(run.evaluate(episodes=8)) == 8
 
 with pytest.raises(ValueError, match="4 devices cannot share num_envs=6"):
-    rlnb.preset(sys.argv[1], devices="all", num_envs=6)
+    tiny(sys.argv[1], devices="all", num_envs=6)
 with pytest.raises(ValueError, match="use workers"):
     rlnb.Run("gymnasium:CartPole-v1", rlnb.PPO(), steps=1, devices=2)
 """
-    python(FOUR + code, TINY, tmp_path / "four")
-    four, one = rlnb.load(tmp_path / "four"), rlnb.preset(TINY, num_envs=20, minibatches=1)
+    python(FOUR + code, task, tmp_path / "four", cwd=ROOT / "tests")
+    four, one = rlnb.load(tmp_path / "four"), tiny(task, num_envs=20, minibatches=1)
     print("largest gap:", assert_close_runs(four, one.train(progress=False), tmp_path))
     for run in (four, one):
         run.extend(320).train(progress=False)
@@ -63,14 +65,14 @@ def test_four_devices_agree_for_other_methods(parts, tmp_path):
 for devices in (None, 4):
     rlnb.Run({parts}, steps=256, devices=devices, dir=f"{{sys.argv[1]}}/{{devices}}").train()
 """
-    python(FOUR + code, tmp_path)
+    python(FOUR + code, tmp_path, cwd=ROOT / "tests")
     runs = rlnb.load(tmp_path / "None"), rlnb.load(tmp_path / "4")
     print("largest gap:", assert_close_runs(*runs, tmp_path))
 
 
 PROCESS = """
 import signal, sys, time, jax
-preset, folder, address, rank = *sys.argv[1:4], int(sys.argv[4])
+task, folder, address, rank = *sys.argv[1:4], int(sys.argv[4])
 jax.distributed.initialize(
     address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
 )
@@ -79,35 +81,41 @@ from jax._src.lib import _jax
 gloo = _jax.make_gloo_tcp_collectives
 _jax.make_gloo_tcp_collectives = lambda **given: gloo(**given, hostname="127.0.0.1")
 import pytest, rlnb
+from helpers import tiny
 assert len(jax.devices()) == 2 and len(jax.local_devices()) == 1
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 with pytest.raises(rlnb.CheckpointError, match="hold different runs"):
-    rlnb.preset(preset, seed=rank, devices="all").train()
+    tiny(task, seed=rank, devices="all").train()
 
 def interrupt(run, row):
     if run.step == 256:
         signal.raise_signal(signal.SIGINT)
 
-run = rlnb.preset(preset, dir=folder, devices="all", callbacks=[interrupt] * rank)
+run = tiny(task, dir=folder, devices="all", callbacks=[interrupt] * rank)
 with pytest.raises(KeyboardInterrupt):  # Only the second process is signalled.
     run.train()
 assert run.step == 256
 
-run = rlnb.preset(preset, dir=folder, devices="all", trackers="tensorboard").train(until=512)
+run = tiny(task, dir=folder, devices="all", trackers="tensorboard").train(until=512)
 assert rlnb.load(folder).step == 512
-print(run.evaluate(episodes=8).episode_length.tolist(), run.metrics.loss.tolist())
+played = run.evaluate(episodes=8).episode_length.tolist() if task == "maze" else None
+print(played, run.metrics.loss.tolist())
 """
 
 
-def test_two_processes_train_one_run_and_agree_with_one(tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("task", TASKS)
+def test_two_processes_train_one_run_and_agree_with_one(task, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     direct = {name: x for name, x in os.environ.items() if not name.lower().endswith("_proxy")}
-    command = [sys.executable, "-c", PROCESS, TINY, tmp_path / "run", address]
+    command = [sys.executable, "-c", PROCESS, task, tmp_path / "run", address]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": direct}
-    processes = [subprocess.Popen([*command, str(rank)], **pipes) for rank in range(2)]
+    processes = [
+        subprocess.Popen([*command, str(rank)], cwd=ROOT / "tests", **pipes) for rank in range(2)
+    ]
     try:
         outputs = [process.communicate(timeout=900) for process in processes]
     finally:
@@ -116,5 +124,5 @@ def test_two_processes_train_one_run_and_agree_with_one(tmp_path):
     assert [process.returncode for process in processes] == [0, 0], [x[1][-3000:] for x in outputs]
     assert outputs[0][0].splitlines()[-1] == outputs[1][0].splitlines()[-1]
     assert len(list((tmp_path / "run" / "tensorboard").iterdir())) == 1
-    one = rlnb.preset(TINY).train(until=512, progress=False)
+    one = tiny(task).train(until=512, progress=False)
     print("largest gap:", assert_close_runs(rlnb.load(tmp_path / "run"), one, tmp_path))

@@ -12,7 +12,8 @@ from helpers import assert_same_run
 
 import rlnb
 
-SMALL = rlnb.PPO(num_envs=4, rollout_steps=4, hidden=(4,), epochs=1, minibatches=1)
+pytestmark = pytest.mark.slow
+SMALL = rlnb.PPO(num_envs=8, rollout_steps=8, hidden=(8,), epochs=1, minibatches=1)
 SETTINGS = {"steps": 320, "seeds": 4, "together": 2, "progress": False}
 
 NOTEBOOK = """
@@ -42,7 +43,7 @@ def test_a_signalled_job_of_submitit_saves_and_resumes(tmp_path):
     note = tmp_path / "pid"
 
     def linger(run, row):  # Holds one job in mid-run until the signal comes.
-        if run.seed == 3 and run.step == 160 and not note.exists():
+        if run.seed == 3 and run.step == 192 and not note.exists():
             note.write_text(f"{os.getpid()}\n")
             time.sleep(600)
 
@@ -50,7 +51,7 @@ def test_a_signalled_job_of_submitit_saves_and_resumes(tmp_path):
     executor.update_parameters(timeout_min=15)
     options = {"dir": tmp_path / "sweep", "executor": executor, "callbacks": linger}
     with ThreadPoolExecutor(1) as thread:
-        sweeping = thread.submit(rlnb.sweep, rlnb.probes.Coin(), SMALL, **SETTINGS, **options)
+        sweeping = thread.submit(rlnb.sweep, rlnb.probes.RandomGoal(), SMALL, **SETTINGS, **options)
         while not (note.exists() and note.read_text()):
             assert not sweeping.done(), sweeping.result()
             time.sleep(0.05)
@@ -59,8 +60,8 @@ def test_a_signalled_job_of_submitit_saves_and_resumes(tmp_path):
         study = sweeping.result()
     logs = [path.read_text() for path in (tmp_path / "logs").glob("*.out")]
     assert len(logs) == 2 and sum("Requeued job" in log for log in logs) == 1
-    assert "seed=3 at step 160 of 320" in "".join(logs)
-    assert_same_sweep(study, rlnb.sweep(rlnb.probes.Coin(), SMALL, **SETTINGS), tmp_path)
+    assert "seed=3 at step 192 of 320" in "".join(logs)
+    assert_same_sweep(study, rlnb.sweep(rlnb.probes.RandomGoal(), SMALL, **SETTINGS), tmp_path)
 
 
 def test_a_pool_trains_a_notebooks_environment_and_outlives_a_failed_job(tmp_path):
@@ -69,7 +70,7 @@ def test_a_pool_trains_a_notebooks_environment_and_outlives_a_failed_job(tmp_pat
     env = notebook["Paying"](pay=7.0)
 
     def terminate(run, row):
-        if run.seed == 1 and run.step == 160 and not note.exists():
+        if run.seed == 1 and run.step == 192 and not note.exists():
             note.touch()
             signal.raise_signal(signal.SIGTERM)
 
@@ -78,26 +79,25 @@ def test_a_pool_trains_a_notebooks_environment_and_outlives_a_failed_job(tmp_pat
         with pytest.raises(InterruptedError, match="1 of 2 jobs failed"):
             rlnb.sweep(env, SMALL, **SETTINGS, **options)
         steps = [run.step for run in rlnb.load_sweep(tmp_path / "sweep", env=env).runs]
-        assert steps == [160, 160, 320, 320]
+        assert steps == [192, 192, 320, 320]
         study = rlnb.sweep(env, SMALL, **SETTINGS, **options)
     assert study.runs[0].episodes.episode_return.max() == 21
     assert_same_sweep(study, rlnb.sweep(env, SMALL, **SETTINGS), tmp_path)
 
 
-@pytest.mark.slow
 def test_interrupting_a_sweep_ends_its_jobs_with_their_progress_saved(tmp_path):
     parent = os.getpid()
 
     def interrupt(run, row):
-        if run.seed == 0 and run.step == 160:
+        if run.seed == 0 and run.step == 192:
             os.kill(parent, signal.SIGINT)
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    endless = SETTINGS | {"steps": 1e9, "log_every": 16, "callbacks": interrupt, "dir": tmp_path}
+    endless = SETTINGS | {"steps": 1e9, "log_every": 64, "callbacks": interrupt, "dir": tmp_path}
     try:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool, pytest.raises(KeyboardInterrupt):
-            rlnb.sweep(rlnb.probes.Coin(), SMALL, executor=pool, **endless)
+            rlnb.sweep(rlnb.probes.RandomGoal(), SMALL, executor=pool, **endless)
     finally:
         signal.signal(signal.SIGINT, before)
     steps = [run.step for run in rlnb.load_sweep(tmp_path).runs]
-    assert min(steps[:2]) >= 160 and steps[2:] == [0, 0]
+    assert min(steps[:2]) >= 192 and steps[2:] == [0, 0]

@@ -4,7 +4,7 @@ import signal
 
 import jax.numpy as jnp
 import pytest
-from helpers import TINY, assert_close_runs, assert_same_run
+from helpers import TASKS, TINY, assert_close_runs, assert_same_run, tiny
 
 import rlnb
 from rlnb.core import compiling
@@ -13,36 +13,39 @@ SMALL = rlnb.PPO(num_envs=4, rollout_steps=4, hidden=(4,), epochs=1, minibatches
 QUIET = {"progress": False, "together": 2}
 
 
-def tiny_sweep(**options):
-    """Mazes, memory, a normaliser and SFL's refreshes, in two batches."""
-    run = rlnb.preset(TINY)
-    settings = {"steps": 512, "seeds": [3], "grid": {"lr": [1e-3, 1e-2], "share": [0.2, 0.9]}}
+def tiny_sweep(task, **options):
+    """Two batches. The maze has memory, a normaliser and SFL's refreshes."""
+    run, other = tiny(task), "share" if task == "maze" else "clip_ratio"
+    settings = {"steps": 512, "seeds": [3], "grid": {"lr": [1e-3, 1e-2], other: [0.2, 0.9]}}
     return rlnb.sweep(run.env, run.learner, run.curriculum, **settings | QUIET | options)
 
 
-def test_a_member_agrees_with_the_same_run_alone(tmp_path):
-    runs = tiny_sweep().runs
+@pytest.mark.parametrize("task", TASKS)
+def test_a_member_agrees_with_the_same_run_alone(task, tmp_path):
+    options = {"eval_every": 200, "eval_random_levels": 2} if task == "maze" else {}
+    runs = tiny_sweep(task, **options).runs
     for member in runs:
-        options = {"lr": member.learner.lr, "share": member.curriculum.share, "log_every": None}
-        alone = rlnb.preset(TINY, steps=512, seed=3, **options).train(progress=False)
-        assert member.scoring_steps == alone.scoring_steps > 0
+        parts = member.env, member.learner, member.curriculum
+        alone = rlnb.Run(*parts, steps=512, seed=3, **options).train(progress=False)
+        assert member.scoring_steps == alone.scoring_steps >= (task == "maze")
         print("largest gap:", assert_close_runs(member, alone, tmp_path))
     with pytest.raises(AssertionError):
         assert_close_runs(runs[0], runs[2], tmp_path)
 
 
-def test_an_interrupted_sweep_reopens_and_ends_with_the_same_bits(tmp_path, monkeypatch):
-    whole = tiny_sweep()
+@pytest.mark.parametrize("task", TASKS)
+def test_an_interrupted_sweep_reopens_and_ends_with_the_same_bits(task, tmp_path, monkeypatch):
+    whole = tiny_sweep(task)
     monkeypatch.setattr(compiling, "_compile", lambda name, *_: pytest.fail(f"compiled {name}"))
 
     def interrupt(run, row):  # The members of one batch are left at different steps.
-        if run.learner.lr == 1e-3 and run.curriculum.share == 0.2 and run.step == 192:
+        if run.name.endswith(whole.runs[0].name) and run.step == 192:
             signal.raise_signal(signal.SIGINT)
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt) as stopped:
-            tiny_sweep(dir=tmp_path / "sweep", callbacks=interrupt)
+            tiny_sweep(task, dir=tmp_path / "sweep", callbacks=interrupt)
     finally:
         signal.signal(signal.SIGINT, before)
     (tmp_path / "sweep").rename(tmp_path / "moved")
@@ -50,7 +53,7 @@ def test_an_interrupted_sweep_reopens_and_ends_with_the_same_bits(tmp_path, monk
     steps = [run.step for run in reopened.runs]
     assert steps == [run.step for run in stopped.value.sweep.runs] and steps[:2] == [192, 128]
     reopened.train(until=320, progress=False)
-    resumed = tiny_sweep(dir=tmp_path / "moved")
+    resumed = tiny_sweep(task, dir=tmp_path / "moved")
     for number, pair in enumerate(zip(whole.runs, resumed.runs, strict=True)):
         assert_same_run(*pair, tmp_path / str(number))
 
@@ -83,6 +86,7 @@ def test_one_members_nan_stops_neither_its_batch_nor_changes_it(tmp_path):
         assert study.summary("loss").unfinished.tolist() == [1, 0, 0]
 
 
+@pytest.mark.slow
 def test_shapes_and_gymnasium_environments_run_apart_with_their_own_bits(tmp_path):
     grid, order = {"env": ["CartPole", "gymnasium:CartPole-v1"]}, []
     options = {"grid": grid, "callbacks": lambda run, row: order.append(run.name), **QUIET}

@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rlnb
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_scalars_images_and_videos_and_forgets_what_a_crash_lost(tmp_path):
     options = {"dir": tmp_path / "run", "trackers": rlnb.TensorBoard(), "video_every": 1000}
     rlnb.preset(TINY, **options).train(until=448, progress=False)
@@ -67,9 +68,14 @@ def wandb_rows(records):
             yield {x.key or ".".join(x.nested_key): json.loads(x.value_json) for x in items}
 
 
+def offline(home):
+    """The variables that keep W&B off the network, and its files in `home`."""
+    homes = {f"WANDB_{x}_DIR": str(home / x) for x in ("CONFIG", "CACHE", "DATA", "ARTIFACT")}
+    return homes | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+
+
+@pytest.mark.slow
 def test_wandb_offline_gets_everything_and_its_artifact_opens(tmp_path):
-    homes = {f"WANDB_{x}_DIR": str(tmp_path / x) for x in ("CONFIG", "CACHE", "DATA", "ARTIFACT")}
-    offline = homes | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
     code = """
         import sys, warnings, rlnb
         warnings.filterwarnings("error", ".*training goes on")
@@ -78,12 +84,8 @@ def test_wandb_offline_gets_everything_and_its_artifact_opens(tmp_path):
         options = {"trackers": tracker, "video_every": 2000}
         rlnb.preset(sys.argv[1], dir="run", **options).train(until=640)
         rlnb.load("run", trackers=tracker).train()
-
-        small = rlnb.PPO(num_envs=4, rollout_steps=4, hidden=(4,), epochs=1, minibatches=1)
-        options = {"together": 2, "dir": "sweep", "trackers": tracker}
-        rlnb.sweep(rlnb.probes.Coin(), small, steps=64, seeds=2, **options)
     """
-    python(code, TINY, cwd=tmp_path, env=offline)
+    python(code, TINY, cwd=tmp_path, env=offline(tmp_path))
     run, files = rlnb.load(tmp_path / "run"), sorted(tmp_path.glob("run/wandb/offline-*/*.wandb"))
     records = [record for file in files for record in wandb_records(file)]
     started = [record.run for record in records if record.HasField("run")]
@@ -107,19 +109,26 @@ def test_wandb_offline_gets_everything_and_its_artifact_opens(tmp_path):
             shutil.copy(entry.local_path, target)
     assert_same_run(rlnb.load(tmp_path / "step-640").train(progress=False), run, tmp_path)
 
+
+def test_wandb_is_imported_only_when_asked_for_and_then_gets_each_member_of_a_sweep(tmp_path):
+    code = """
+        import sys, warnings, rlnb
+        warnings.filterwarnings("error", ".*training goes on")
+        small = rlnb.PPO(num_envs=8, rollout_steps=8, hidden=(8,), epochs=1, minibatches=1)
+        parts = rlnb.probes.RandomGoal(), small
+        options = {"steps": 256, "seeds": 2, "together": 2}
+        rlnb.TensorBoard, rlnb.WandB, rlnb.sweep(*parts, dir="plain", **options)
+        assert not {"tensorboard", "wandb", "submitit"} & set(sys.modules)
+
+        plain = dict.fromkeys(["x_disable_stats", "x_disable_meta", "x_disable_machine_info"], True)
+        tracker = rlnb.WandB("test", mode="offline", settings=plain)
+        rlnb.sweep(*parts, dir="sweep", trackers=tracker, **options)
+    """
+    python(code, cwd=tmp_path, env=offline(tmp_path))
     for member in rlnb.load_sweep(tmp_path / "sweep").runs:
         (file,) = member.dir.glob("wandb/offline-*/*.wandb")
         losses = [row["loss"] for row in wandb_rows(wandb_records(file))]
         assert losses == member.metrics.loss.tolist()
-
-
-def test_without_trackers_neither_package_is_imported():
-    code = """
-        import sys, rlnb
-        rlnb.sweep, rlnb.TensorBoard, rlnb.WandB, rlnb.preset(sys.argv[1]).train(until=64)
-        print(sorted({"tensorboard", "wandb", "submitit"} & set(sys.modules)))
-    """
-    assert python(code, TINY).strip() == "[]"
 
 
 @pytest.mark.parametrize("tracker", [rlnb.TensorBoard, rlnb.WandB])
