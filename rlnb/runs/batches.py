@@ -49,7 +49,7 @@ def lanes() -> int:
 
 def usual_width(runs: int) -> int:
     """The most runs in one batch, unless the user says."""
-    return min(math.ceil(runs / lanes()), 8 if jax.default_backend() == "cpu" else 64)
+    return min(math.ceil(runs / lanes()), 4 if jax.default_backend() == "cpu" else 64)
 
 
 def _is_apart(trainer: Trainer) -> bool:

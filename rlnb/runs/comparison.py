@@ -45,7 +45,9 @@ class Comparison:
     def __init__(
         self, runs: list[Run], labels: list[Labels], of_env: Sequence[str], over: Sequence[str] = ()
     ) -> None:
-        self.runs, self._labels = runs, labels
+        self.runs = runs
+        # pandas would take None for a missing value, and leave its rows out of a groupby.
+        self._labels = [{k: "None" if x is None else x for k, x in own.items()} for own in labels]
         self._of_env, self._over = list(of_env), over
         self._names = list(dict.fromkeys(name for some in labels for name in some))
 
@@ -77,7 +79,12 @@ class Comparison:
         last: float = 0.1,
         over: str | Sequence[str] | None = None,
         normalize: Mapping[str, tuple[float, float]] | None = None,
+        **unknown: Any,
     ) -> list[Scored]:
+        for name in unknown:
+            known = ["metric", "last", "over", "normalize", "confidence", "kind", "x", "ax"]
+            hint = suggest(name, set(known) - {name})
+            raise TypeError(f"There is no option {name!r} here. {hint}")
         last, pooled = checked("last", last, float, low=0, high=1), self._pooled(over)
         found, unscored = dict[str, Scored](), []
         for run, labels in zip(self.runs, self._labels, strict=True):
@@ -181,7 +188,8 @@ class Comparison:
 
     def __repr__(self) -> str:
         settings = len(set(map(repr, self._labels)))
-        return f"<{type(self).__name__} of {len(self.runs)} runs in {settings} settings>"
+        counts = f"{len(self.runs)} runs in {settings} setting{'s' * (settings > 1)}"
+        return f"<{type(self).__name__} of {counts}>"
 
 
 def _confidence(given: float) -> float:
@@ -243,7 +251,8 @@ def _runs_in(source: Any) -> Iterator[Run]:
         yield from source.runs
     elif isinstance(source, str | os.PathLike):
         folder = Folder(source)
-        inner = [x.parent for x in sorted(folder.path.glob("*/saves"))]
+        homes = [folder.path, *(x.parent for x in sorted(folder.path.glob("*/sweep.json")))]
+        inner = [x.parent for home in homes for x in sorted(home.glob("*/saves"))]
         yield from map(load, inner if inner and folder.stamp() is None else [source])
     elif isinstance(source, Iterable) and not isinstance(source, Mapping | pd.DataFrame):
         yield from (run for item in source for run in _runs_in(item))
@@ -253,7 +262,7 @@ def _runs_in(source: Any) -> Iterator[Run]:
 
 def _differing(runs: list[Run]) -> list[Labels]:
     """Each run's settings that differ between parts of the same class, under short names."""
-    settings, seen = [run.settings for run in runs], defaultdict(set)
+    settings, seen = [run.settings | {"steps": run.steps} for run in runs], defaultdict(set)
     for own in settings:
         for name, value in own.items():
             seen[name, own.get(name.rpartition(".")[0])].add(repr(value))

@@ -90,7 +90,7 @@ def _owner(key: str, parts: Mapping[str, Any]) -> tuple[str, str]:
     known["run"] = [x for x in Recipe.option_names() if x != "seed"]
     part, _, option = key.rpartition(".")
     owners = [part] if part in known else [name for name, some in known.items() if key in some]
-    if key == "seed":
+    if key in ("seed", "run.seed"):
         raise ValueError("Give seeds as seeds=[...], and not in the grid.")
     if not owners:
         names = [name for some in known.values() for name in some]

@@ -41,6 +41,8 @@ def score_of(run: Run, metric: Metric, last: float) -> float:
     """A run's score, or NaN if it has none."""
     if isinstance(metric, str):
         return final_score(series_of(run, metric), 0 if metric.startswith("eval/") else last)
+    if not callable(metric):
+        raise TypeError(f"metric must be one column's name or a function of a run, not {metric!r}.")
     if np.ndim(score := metric(run)) or score is None:
         raise TypeError(f"metric must return one number for a run, not {type(score).__name__}.")
     return float(score)
@@ -115,6 +117,8 @@ def warn_of_weak_evidence(settings: list[Scored], unscored: list[str]) -> None:
         problems.append("Tasks have unequal numbers of seeds, so some weigh more in the IQM.")
     if any(len(set(x)) < len(x) for x in seeds):
         problems.append("Runs of one setting share a seed, so they are not independent.")
+    if any(len({run.steps for run, _ in task}) > 1 for x in settings for task in x.tasks.values()):
+        problems.append("Runs of one setting have different budgets, as some were extended.")
     if behind:
         problems.append(f"{len(behind)} stopped early and are scored there: {behind[:5]}.")
     if unscored:

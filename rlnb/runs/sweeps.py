@@ -209,7 +209,11 @@ def sweep(
     with current_code(), redirect_stdout(io.StringIO()) as resumed:
         for setting, seed in product(settings, seeds):
             home = path and path / member_name(setting.labels, seed)
-            runs.append(Run(**setting.arguments, seed=seed, dir=home))
+            try:
+                runs.append(Run(**setting.arguments, seed=seed, dir=home))
+            except CheckpointError as error:
+                error.add_note("For a whole sweep, rlnb.load_sweep(dir) stands for rlnb.load(dir).")
+                raise
             if len(runs) == 1:
                 require_memory(count * count_bytes(runs[0]._trainer.progress.world), "This sweep")
     made = Sweep(runs, roster, path, devices)
@@ -238,6 +242,11 @@ def load_sweep(dir: PathLike, **parts: Any) -> Sweep:
     """Opens a sweep without training it. `parts` are those of `rlnb.load`, for every member."""
     if (roster := read_roster(folder := Folder(dir))) is None:
         raise CheckpointError(f"There is no sweep in {folder.name}.")
+    if lost := [name for name in roster.members if Folder(folder.path / name).stamp() is None]:
+        raise CheckpointError(
+            f"The sweep in {folder.name} has lost {len(lost)} of its members, such as {lost[0]}. "
+            "Call rlnb.sweep as before to train them again, or open the rest with rlnb.compare."
+        )
     with current_code():
         runs = [load(folder.path / name, **parts) for name in roster.members]
     return Sweep(runs, roster, folder.path)
