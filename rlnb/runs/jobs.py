@@ -68,7 +68,12 @@ class Job:
         with suppress(_Unwanted), _saving_on_sigterm(self._terminated), current_code():
             self._watch()
             for recipe, path, name, trackers, callbacks in pickle.loads(self._members):
-                stamp, progress = (folder := Folder(path)).stamp(), resume(folder, recipe)
+                stamp, progress = (
+                    (folder := Folder(path)).stamp(),
+                    resume(folder, recipe, quietly=True),
+                )
+                if step := progress.clock.step:
+                    print(f"Resuming {name} at step {step:,} of {progress.clock.budget:,}.")
                 trainer = Trainer(recipe, progress, folder, stamp, self._devices)
                 self._runs.append(run := object.__new__(Run)._equip(trainer, trackers, callbacks))
                 run.name = name

@@ -28,14 +28,14 @@ def measure(devices: int, updates: int, rounds: int) -> dict[str, object]:
         run.train(run.step + count * run.learner.batch_size, progress=False)
         return time.perf_counter() - began
 
-    warm_up, scored = seconds_for(4), run.scoring_steps
+    seconds_for(4)
+    scored = run.scoring_steps
     rates = [updates * run.learner.batch_size / seconds_for(updates) for _ in range(rounds)]
     assert run.scoring_steps == scored
     refresh = seconds_for(1)
     assert run.scoring_steps > scored
     return {
         "devices": devices,
-        "warm_up_seconds": round(warm_up, 1),
         "steps_per_second": [round(x) for x in rates],
         "scoring_steps_per_second": round((run.scoring_steps - scored) / refresh),
         "peak_gigabytes": peak_gigabytes(),
