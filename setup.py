@@ -7,7 +7,7 @@ from setuptools import find_packages, setup
 parser = ConfigParser()
 parser.read("settings.ini", encoding="utf-8")
 settings = parser["DEFAULT"]
-DATA = ["levels", "presets"]
+DATA = ["agents", "levels", "presets"]
 
 setup(
     install_requires=settings["requirements"].split(),

@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from .runs.comparison import compare as compare
     from .runs.presets import preset as preset
     from .runs.presets import presets as presets
+    from .runs.pretrained import pretrained as pretrained
     from .runs.run import Run as Run
     from .runs.run import load as load
     from .runs.sweeps import load_sweep as load_sweep
@@ -145,6 +146,7 @@ else:
         "compare": "runs.comparison",
         "preset": "runs.presets",
         "presets": "runs.presets",
+        "pretrained": "runs.pretrained",
         "Run": "runs.run",
         "load": "runs.run",
         "load_sweep": "runs.sweeps",

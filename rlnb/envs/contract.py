@@ -6,8 +6,10 @@
 __all__ = ['Step', 'Env', 'draw_where', 'random_levels']
 
 # %% ../../nbs/api/envs/contract.ipynb #34907b54
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -17,6 +19,7 @@ from flax import struct
 
 from ..core.compiling import compiled, current_code
 from ..core.options import checked
+from ..core.pictures import card_html, gallery_html
 from ..core.seeds import key_for
 from ..core.spaces import Spaces
 from ..core.transition import Transition
@@ -141,6 +144,18 @@ class Env(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+    def _repr_html_(self) -> str:
+        spaces = {"observations": self.observation_space, "actions": self.action_space}
+        facts = {name: textwrap.shorten(str(space), 240) for name, space in spaces.items()}
+        facts |= {"outcomes": ", ".join(self.outcomes)} if self.outcomes else {}
+        pictures = ""
+        if self.has("render") and not self.costly_levels:
+            with suppress(RuntimeError):  # A simulator with no screen to draw on.
+                levels = self.sample_levels(4)
+                images = [self.render_level(levels.level(row)) for row in range(4)]
+                pictures = gallery_html(images, [f"random level {n}" for n in levels.names])
+        return card_html(repr(self), facts, pictures)
 
 # %% ../../nbs/api/envs/contract.ipynb #326976b6
 def draw_where(

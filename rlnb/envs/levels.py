@@ -21,7 +21,7 @@ from ..core.arrays import from_named, to_named
 from ..core.errors import suggest
 from ..core.files import PathLike
 from ..core.options import Static
-from ..core.pictures import picture_grid
+from ..core.pictures import card_html, gallery_html, picture_grid
 from ..core.trees import count_rows, take
 
 if TYPE_CHECKING:
@@ -109,6 +109,18 @@ class LevelSet:
     def __repr__(self) -> str:
         more = ", …" if len(self) > 6 else ""
         return f"<{len(self):,} levels of {self.env!r}: {', '.join(self.names[:6])}{more}>"
+
+    def _repr_html_(self) -> str | None:
+        if not self.env.has("render"):
+            return None
+        shown = self[:12]
+        try:
+            images = [self.env.render_level(shown.level(row)) for row in range(len(shown))]
+        except RuntimeError:  # A simulator with no screen to draw on.
+            return None
+        more = f", of which the first {len(shown)}:" if len(self) > len(shown) else ""
+        title = f"{len(self):,} level{'s' * (len(self) != 1)} of {self.env!r}{more}"
+        return card_html(title, {}, gallery_html(images, shown.names))
 
     def tree_flatten(self) -> tuple[tuple[Any], Any]:
         return (self.arrays,), (Static(self.env), self.names)

@@ -28,21 +28,21 @@ from ..core.pacing import listening
 from ..core.policy import Policy
 from ..curricula.contract import Buffer, Curriculum
 from ..curricula.uniform import Uniform
-from ..envs.catalog import as_levels
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
+from .album import Album
+from .exploring import explore, summary_of
 from .folder import Folder
 from .origin import Origin
 from .outlets import Callbacks, Trackers, as_callbacks, as_trackers
-from .progress import start, unpack
+from .progress import Progress, start, unpack
 from .recipe import MOST_STEPS, Recipe, as_env
 from .settings import differences, flat_settings, rebuild_recipe
 from .trainer import Trainer, resume
 from ..views.curves import plot_curves
 from ..views.progress_bar import ProgressBar
 from ..views.report import write_report
-from ..views.scrubber import scrubber
-from ..views.summary import parameter_counts
+from ..views.summary import run_html
 from ..views.video import Video, film
 
 if TYPE_CHECKING:
@@ -53,8 +53,10 @@ class Run:
     """Trains `learner` in `env` for `steps` steps. With `dir` it saves itself, and resumes.
 
     Further keywords: workers, save_every, snapshot_every, log_every, eval_every, eval_levels,
-    eval_random_levels, eval_episodes, eval_greedy, eval_env and video_every.
+    eval_random_levels, eval_episodes, eval_greedy, eval_heads, eval_env and video_every.
     """
+
+    _weights_only = False
 
     def __init__(
         self,
@@ -90,7 +92,8 @@ class Run:
             raise ValueError("video_every needs a dir or a tracker to send the videos to.")
 
     def _equip(self, trainer: Trainer, trackers: Trackers, callbacks: Callbacks) -> Self:
-        self._trainer = trainer
+        self._trainer, self._album = trainer, Album(trainer.recipe, trainer.progress.clock.step)
+        self._shelf = trainer.folder  # Where its snapshots are.
         self.trackers, self.callbacks = as_trackers(trackers), as_callbacks(callbacks)
         mark = hashlib.sha256(repr((self.settings, self.dir)).encode()).hexdigest()[:6]
         parts = f"{type(self.env).__name__}-{type(self.learner).__name__}-seed{self.seed}"
@@ -168,7 +171,7 @@ class Run:
     @property
     def snapshots(self) -> list[int]:
         """The steps that `rlnb.load(dir, step)` can open."""
-        return sorted(self._trainer.folder.snapshots()) if self._trainer.folder else []
+        return sorted(self._shelf.snapshots()) if self._shelf else []
 
     def _buffer(self) -> Buffer | None:
         return self.curriculum.buffer(self._trainer.progress.world.curriculum, self.env)
@@ -193,15 +196,29 @@ class Run:
         last: int | None = checked("until", until, int | None, low=0)
         if last == 0:
             return self
-        show = progress and self._trainer.writes
-        with ProgressBar(self.step, self.steps, show=show) as bar, listening(bar.say):
-            self._trainer.train(
-                self, last, lambda now: bar.move(now.clock.step, now.history.latest())
-            )
+        if self.step < self.steps:
+            self._require_whole()
+        show, home = progress and self._trainer.writes, self.dir if self._trainer.writes else None
+        bar = ProgressBar(self.step, self.steps, show, until=last, metrics=lambda: self.metrics)
+        with bar, listening(bar.say), self._album.kept_in(home) as look:
+
+            def watch(now: Progress) -> None:
+                look(now)
+                bar.move(now.clock.step, now.history.latest())
+
+            self._trainer.train(self, last, watch)
         return self
+
+    def _require_whole(self) -> None:
+        if self._weights_only:
+            raise ValueError(
+                "This agent ships without its optimiser and any replay buffer, so it cannot be "
+                "saved or trained on. Start a new run from its weights, with init_from=run."
+            )
 
     def extend(self, steps: float) -> Self:
         """Adds to the budget. Schedules go on as if it had always been the new one."""
+        self._require_whole()
         budget = self.steps + checked("steps", steps, int, low=1, high=MOST_STEPS)
         self._trainer.progress = self._trainer.progress.after(budget=budget)
         return self
@@ -210,7 +227,10 @@ class Run:
         """Saves the whole run, by default to its own folder."""
         if (folder := self._trainer.folder if dir is None else _run_folder(dir)) is None:
             raise ValueError("This run has no folder of its own, so name one: run.save(dir).")
+        self._require_whole()
         self._trainer.save_to(folder)
+        if self._trainer.writes:
+            self._album.write(folder.path, self._album.up_to(self.step, self.dir))
         return folder.path
 
     def evaluate(
@@ -241,20 +261,7 @@ class Run:
 
     def summary(self) -> pd.DataFrame:
         """The run's parts, its counters, and the parameters in each part of the network."""
-        clock = self._trainer.progress.clock
-        facts = {
-            "environment": repr(self.env),
-            "learner": repr(self.learner),
-            "curriculum": repr(self.curriculum),
-            "seed": self.seed,
-            "step": self.step,
-            "budget": self.steps,
-            "scoring steps": self.scoring_steps,
-            "evaluation steps": self.eval_steps,
-            "seconds": round(clock.seconds),
-            "steps per second": round(self.step / clock.seconds) if clock.seconds else 0,
-        }
-        return pd.Series(facts | parameter_counts(self.policy), dtype=object).to_frame("value")
+        return summary_of(self)
 
     def plot(self, columns: Any = None, **options: Any) -> "Figure":
         """Curves of `columns` of the metrics. Options: x, smooth and ax."""
@@ -270,16 +277,9 @@ class Run:
         """An episode on each of `levels`, side by side. Options: fps, and those of `rollout`."""
         return film(self.env if env is None else as_env(env), self.policy, levels, **options)
 
-    def explore(self, levels: Levels | None = None, **options: Any) -> Any:
-        """A widget that steps through episodes: on `levels`, or on random and buffered ones."""
-        if levels is None:
-            found = {"random": self.env.sample_levels(4)}
-            found |= {"buffer": buffer.levels[:8]} if (buffer := self._buffer()) else {}
-            names = [f"{kind} {name}" for kind, some in found.items() for name in some.names]
-            levels = LevelSet(
-                self.env, self.env.join_levels([x.arrays for x in found.values()]), names
-            )
-        return scrubber(self.env, self.policy, as_levels(levels), **options)
+    def explore(self, levels: Levels | None = None, view: str | None = None, **options: Any) -> Any:
+        """The widgets that fit the run, or one `view`. Options: greedy, seed, head, max_steps."""
+        return explore(self, levels, view, options)
 
     def diagnose(self) -> Advice:
         """Sentences on what looks wrong, and what to try."""
@@ -291,6 +291,9 @@ class Run:
         named = recipe.eval_levels if isinstance(recipe.eval_levels, LevelSet) else None
         tables = self.summary(), self.metrics
         return write_report(path, recipe.test_env, self.policy, *tables, named, self._buffer())
+
+    def _repr_html_(self) -> str:
+        return run_html(self.summary()["value"].to_dict(), self.metrics)
 
     def __repr__(self) -> str:
         parts = f"{self.env!r}, {self.learner!r}, {self.curriculum!r}"
@@ -328,5 +331,8 @@ def load(
         if found:
             warnings.warn(f"Since the run was saved, {'; '.join(map(str, found))}.", stacklevel=2)
         progress = unpack(recipe, checkpoint)
-    home = (folder, stamp) if at is None else (None, None)
-    return run._equip(Trainer(recipe, progress, *home, devices), trackers, callbacks)
+    home, stamp = (folder, stamp) if at is None else (None, None)
+    run._equip(Trainer(recipe, progress, home, stamp, devices), trackers, callbacks)
+    run._weights_only = checkpoint.about.get("weights_only", False)
+    run._album.pages = {} if at is None else run._album.up_to(run.step, folder.path)
+    return run

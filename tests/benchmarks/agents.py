@@ -1,0 +1,50 @@
+"""Trains the agents that ship in data/agents, and stores what they reach.
+
+python tests/benchmarks/agents.py [NAME ...] [--runs DIR]
+"""
+
+import argparse
+import json
+import shlex
+import tempfile
+from pathlib import Path
+
+from record import RESULTS, save_result
+
+import rlnb
+from rlnb.cli import main
+from rlnb.runs.pretrained import pack_agent
+
+SETTINGS = {
+    "maze-sfl": "--set snapshot_every=6e6 --set log_every=1e5",
+    "swapped-owl": "--set snapshot_every=48e3 --set log_every=2000",
+    "road-attention": "--set log_every=2e4",
+    "fourbands-denoised": "",
+}
+
+
+def ship(name, runs):
+    command = f"rlnb train {name} --seed 0 {SETTINGS[name]}".strip()
+    if status := main([*shlex.split(command)[1:], "--dir", str(runs / name)]):
+        raise SystemExit(status)
+    path = pack_agent(runs / name, RESULTS.parent / "agents" / f"{name}.zip", command)
+    agent = rlnb.pretrained(name)
+    tasks = getattr(agent.curriculum, "levels", None)
+    table = agent.evaluate(tasks, episodes=1000 // len(tasks or [0]))
+    means = table[["episode_return", "success"]].mean().dropna().round(3).to_dict()
+    size = round(path.stat().st_size / 1e6, 2)
+    return {"agent": name, "command": command, "steps": agent.step, **means, "megabytes": size}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(SETTINGS))
+    parser.add_argument("--runs", type=Path, help="keep the whole runs here, and resume them")
+    given, stored = parser.parse_args(), RESULTS / "agents.json"
+    rows = json.loads(stored.read_text(encoding="utf-8"))["results"] if stored.exists() else []
+    results = {row["agent"]: row for row in rows}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in given.names:
+            results[name] = ship(name, given.runs or Path(scratch))
+            print(results[name])
+            save_result("agents", list(results.values()), list(results))
