@@ -31,7 +31,7 @@ SETTINGS = [
 
 @contextmanager
 def browser_page(width=1200, height=1400):
-    """A page that can reach this machine alone."""
+    """A page that can reach the loopback address alone."""
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
@@ -48,6 +48,9 @@ def server(folder):
     home, token = folder / ".jupyter", secrets.token_hex(16)
     places = {f"JUPYTER_{x}_DIR": str(home / x.lower()) for x in ("CONFIG", "DATA", "RUNTIME")}
     env = os.environ | places | {"JUPYTER_TOKEN": token, "IPYTHONDIR": str(home / "ipython")}
+    settings = home / "config/lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     command = [sys.executable, "-m", "jupyterlab", *SETTINGS]
     log = subprocess.PIPE
     process = subprocess.Popen(
@@ -78,7 +81,9 @@ class Lab:
 
     def run(self, number, wait=True):
         """Runs a cell, and gives its output."""
-        self.page.evaluate("n => jupyterapp.shell.currentWidget.content.activeCellIndex = n", number)
+        self.page.evaluate(
+            "n => jupyterapp.shell.currentWidget.content.activeCellIndex = n", number
+        )
         self.command("notebook:run-cell")
         cell = self.page.locator(".jp-CodeCell").nth(number)
         if wait:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Step', 'Env', 'draw_where', 'random_levels']
 
-# %% ../../nbs/api/envs/contract.ipynb #34907b54
+# %% ../../nbs/api/envs/contract.ipynb #05583e26
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from gymnasium import spaces as gym
 
 from ..core.compiling import compiled, current_code
 from ..core.options import checked
@@ -40,7 +41,15 @@ class Step(struct.PyTreeNode):
     """Read on an episode's last step. None if the task has no notion of it."""
     info: Any = None
 
-# %% ../../nbs/api/envs/contract.ipynb #9ef8fe87
+# %% ../../nbs/api/envs/contract.ipynb #d25c1ff0
+def _in_brief(space: Any) -> str:
+    if isinstance(space, gym.Dict):
+        return "; ".join(f"{name}: {_in_brief(part)}" for name, part in space.items())
+    if isinstance(space, gym.MultiDiscrete) and space.nvec.size > 8:
+        return f"MultiDiscrete of shape {space.shape}, with up to {space.nvec.max()} codes each"
+    return str(space)
+
+# %% ../../nbs/api/envs/contract.ipynb #b3a7c7dd
 class Env(ABC):
     """Subclass this, give the two spaces, and write `sample_level`, `reset` and `step`."""
 
@@ -147,7 +156,7 @@ class Env(ABC):
 
     def _repr_html_(self) -> str:
         spaces = {"observations": self.observation_space, "actions": self.action_space}
-        facts = {name: textwrap.shorten(str(space), 240) for name, space in spaces.items()}
+        facts = {name: textwrap.shorten(_in_brief(space), 240) for name, space in spaces.items()}
         facts |= {"outcomes": ", ".join(self.outcomes)} if self.outcomes else {}
         pictures = ""
         if self.has("render") and not self.costly_levels:

@@ -44,7 +44,7 @@ function render({ model, el }) {
       stroke: "#0072B2", "stroke-linejoin": "round", "stroke-linecap": "round",
       "stroke-width": number ? 0.4 : 0.1, opacity: number ? 0.04 : 1, "pointer-events": "none",
     }));
-    add(svg, "polygon", { points: "0.44,0 -0.36,0.4 -0.36,-0.4", fill: colors[">"],
+    add(svg, "polygon", { points: "0.44,0 -0.36,0.4 -0.36,-0.4", fill: colors.agent,
       transform: `translate(${agent[0]} ${agent[1]}) rotate(${agent[2]})`,
       "pointer-events": "none" });
     if (cursor) square(cursor, { fill: "none", stroke: "#E69F00", "stroke-width": 0.12 });
@@ -89,7 +89,7 @@ function render({ model, el }) {
 }
 export default { render };
 """
-MARKS = {"#": tiles.WALL, ".": tiles.FLOOR, "G": tiles.GOAL, ">": tiles.AGENT}
+MARKS = {"#": tiles.WALL, ".": tiles.FLOOR, "G": tiles.GOAL, "agent": tiles.AGENT}
 MARKS |= {"K": (240, 200, 30), "D": (150, 100, 0)}
 
 # %% ../../nbs/api/views/board.ipynb #016fe90e

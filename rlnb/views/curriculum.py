@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+import jax
+import numpy as np
 import pandas as pd
 
 from ..analysis.evaluation import evaluate
@@ -19,33 +21,43 @@ from ..core.policy import Policy
 from ..curricula.contract import Buffer
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
-from .curves import COLORS, plot_curves
+from .curves import plot_curves
 from .insides import Policies
 from .widgets import View, menu, step_slider
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-CURVES = (
-    ("buffer_learnability_before", "sampled_learnability_mean"),
-    ("buffer_success_before", "sampled_success_mean"),
-    ("buffer_score",),
-    ("success",),
-    ("episode_return",),
-)
+CURVES = {
+    "learnability": {"buffer": "buffer_learnability_before", "random": "sampled_learnability_mean"},
+    "success": {"buffer": "buffer_success_before", "random": "sampled_success_mean"},
+    "mean score of the buffer": {"buffer": "buffer_score"},
+    "return in training": {"training": "episode_return"},
+}
 
 # %% ../../nbs/api/views/curriculum.ipynb #348080b3
+def _layout(levels: LevelSet) -> tuple[int, int, float]:
+    """The rows, columns and inches of height for a gallery. Wide pictures get fewer columns."""
+    height, width = np.shape(levels.env.render_level(levels.level(0)))[:2]
+    across = 6 if width < 1.3 * height else 4 if width < 3 * height else 2
+    down = -(-min(len(levels), 12) // across)
+    return down, across, down * (8.4 / across * height / width + 0.4)
+
+
 def plot_refresh(page: Buffer, step: int, metrics: pd.DataFrame) -> "Figure":
     """The top of a buffer, above the curriculum's curves with `step` marked."""
     filled = set(metrics.columns[metrics.notna().any()])
-    columns = [names for names in CURVES if filled.issuperset(names)][:2] or [CURVES[-1]]
-    figure = new_figure(8.4, 5.6)
-    above, below = figure.subfigures(2, height_ratios=(2, 1))
-    page.show(ax=above.subplots(2, 6))
-    plot_curves(metrics, columns, ax=below.subplots(1, len(columns)))
-    for axis, names in zip(below.axes, columns, strict=True):
-        axis.axvline(step, color=COLORS[-1], linewidth=1)
-        axis.set_ylabel(names[0].removeprefix("buffer_").removesuffix("_before"))
+    panels = [(title, x) for title, x in CURVES.items() if filled.issuperset(x.values())][:2]
+    down, across, height = _layout(page.levels)
+    figure = new_figure(8.4, height + 2 * bool(panels))
+    above, below = figure.subfigures(2, height_ratios=(height, 2 if panels else 0.01))
+    page.show(ax=above.subplots(down, across))
+    for number, (title, lines) in enumerate(panels, 1):
+        axis = below.add_subplot(1, len(panels), number)
+        table = metrics[["step", *lines.values()]].set_axis(["step", *lines], axis=1)
+        plot_curves(table, [list(lines)], ax=axis)
+        axis.axvline(step, color="0.4", linewidth=1)
+        axis.set_ylabel(title)
     return figure
 
 
@@ -59,28 +71,36 @@ def curriculum_view(pages: Mapping[int, Buffer], metrics: pd.DataFrame) -> View:
 def failures(
     env: Env, policy: Policy, levels: LevelSet, *, count: int = 12, seed: int = 0
 ) -> Buffer:
-    """The `count` of `levels` on which `policy` does worst, with the means of 32 new episodes."""
+    """The `count` of `levels` on which `policy` does worst, with means of 32 or more episodes."""
+    count = min(checked("count", count, int, low=1), len(levels))
+    episodes = max(4, -(-32 * count // len(levels)))
 
-    def ranked(levels: LevelSet, episodes: int, seed: int) -> pd.DataFrame:
-        table = evaluate(env, policy, levels, episodes=episodes, seed=seed)
-        means = table.groupby("level", sort=False)[["success", "episode_return"]].mean()
+    def ranked(rows: np.ndarray, seed: int) -> pd.DataFrame:
+        table = evaluate(env, policy, levels[rows], episodes=episodes, seed=seed)
+        means = table[["success", "episode_return"]].groupby(rows.repeat(episodes)).mean()
         means = means.dropna(axis=1).rename(columns={"episode_return": "return"})
         return means.sort_values(list(means.columns), kind="stable")
 
-    if len(levels) > checked("count", count, int, low=1):
-        levels = levels[list(ranked(levels, 4, seed).index[:count])]
-    table = ranked(levels, 32, seed + 1)
-    return Buffer(levels[list(table.index)], table.reset_index(), tuple(table.columns))
+    levels, rows = jax.device_get(levels), np.arange(len(levels))
+    if len(levels) > count:  # Repeats fill the second look to the same shape, to compile once.
+        rows = np.resize(ranked(rows, seed).index[:count], len(levels))
+    means = ranked(rows, seed + 1)
+    worst = levels[means.index.to_numpy()]
+    table = means.set_axis(pd.Index(worst.names, name="level")).reset_index()
+    return Buffer(worst, table, tuple(means.columns))
 
 
 def plot_failures(worst: Buffer, ax: Any = None) -> "Figure":
-    """A gallery of what `failures` gives."""
-    column, table = worst.captions[0], worst.table
-    captions = [f"{name}\n{column} {x:.2f}" for name, x in table[["level", column]].to_numpy()]
+    """A gallery of the first 12 of what `failures` gives."""
+    column = worst.captions[0]
+    captions = [
+        f"{'level ' * name.isdigit()}{name}\n{column} {x:.2f}"
+        for name, x in worst.table[["level", column]].to_numpy()
+    ]
     if ax is None:
-        down = -(-len(table) // 6)
-        ax = new_figure(8.4, 1.85 * down).subplots(down, 6)
-    return worst.levels.show(captions, limit=len(table), ax=ax)
+        down, across, height = _layout(worst.levels)
+        ax = new_figure(8.4, height).subplots(down, across)
+    return worst.levels.show(captions, limit=12, ax=ax)
 
 
 def failures_view(env: Env, policies: Policies, levels: LevelSet) -> View:

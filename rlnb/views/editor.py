@@ -27,7 +27,6 @@ from ..curricula.learnability import learnability
 from ..envs.catalog import load_levels
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
-from ..envs.maze_text import ARROWS
 from .board import MARKS, new_board
 from .curves import COLORS
 from .widgets import Shown, menu, row
@@ -123,19 +122,12 @@ def try_level(env: Env, policy: Policy, level: Any, *, episodes: int = 32, **opt
 def plot_trial(trial: Trial, ax: Any = None) -> "Figure":
     """The level with the agent's paths, as the editor shows it."""
     ax = new_figure(4.2, 4.2).subplots() if ax is None else ax
-    ax.imshow(
-        np.uint8(
-            [
-                [MARKS.get(x, MARKS["."]) if x != ">" else MARKS["."] for x in line]
-                for line in trial.rows
-            ]
-        )
-    )
+    ax.imshow(np.uint8([[MARKS.get(x, MARKS["."]) for x in line] for line in trial.rows]))
     for number, path in enumerate(trial.paths):
         style = {"linewidth": 7, "alpha": 0.04} if number else {"linewidth": 1.5}
         ax.plot(*np.transpose(path)[::-1], color=COLORS[0], **style)
     y, x = trial.paths[0][0]
-    ax.plot(x, y, ARROWS[ARROWS.index(trial.rows[y][x])], color=COLORS[1], markersize=11)
+    ax.plot(x, y, trial.rows[y][x], color=COLORS[1], markersize=11)
     ax.set(xticks=[], yticks=[])
     ax.set_title("success {success}, learnability {learnability}".format(**trial.facts()), size=10)
     figure: Figure = ax.get_figure(root=True)

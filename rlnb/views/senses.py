@@ -138,7 +138,9 @@ def plot_choice(env: Env, policy: Policy, episode: Trajectory, step: int, ax: An
         level = getattr(getattr(episode.states, "inner", episode.states), "level", None)
         ax.set_yticks(range(space.n), action_names(env, take(level, 0)))
         ax.margins(x=0.25)
-        ax.set(xlabel="Q-value") if kind == "q" else ax.set(xlabel=kind, xlim=(0, 1.2))
+        ax.set(xlabel="Q-value") if kind == "q" else ax.set(
+            xlabel=kind, xlim=(0, 1.2), xticks=(0, 0.5, 1)
+        )
     elif "probability" in found and isinstance(space, gym.MultiDiscrete):
         table = found["probability"].reshape(action.size, -1)
         ax.imshow(table, cmap="Blues", vmin=0, vmax=1, aspect="auto", origin="lower")
