@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lab export lint test test-slow test-kinetix bench
+.PHONY: demo lab export lint test test-slow test-kinetix test-versions test-colab test-newest bench wheel docs
 
 demo: $(VENV)/.core
 	$(BIN)/rlnb demo
@@ -13,6 +13,7 @@ lab: $(VENV)/.dev $(VENV)/.lab
 	$(BIN)/jupyter lab nbs
 
 export: $(VENV)/.dev
+	$(BIN)/python nbs/_scripts/set_repository.py
 	$(BIN)/ruff format --quiet
 	$(BIN)/nbdev-clean
 	$(BIN)/nbdev-export
@@ -38,6 +39,35 @@ $(VENV)-kinetix/.ready: settings.ini pyproject.toml setup.py
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-compile --editable '.[kinetix,test]'
 	touch $@
+
+PYTHON_3_13 ?= python3.13
+COLAB := $(VENV)-colab/bin
+NEWEST := $(VENV)-newest/bin
+test-versions: test-colab test-newest
+
+# As on Colab: its packages come first, and a tutorial's first cell installs the wheel beside them.
+test-colab: wheel
+	$(PYTHON_3_13) -m venv --clear $(VENV)-colab
+	$(COLAB)/python -m pip install --quiet -r tests/versions/colab.txt pytest jupyterlab playwright
+	RLNB_WHEEL=$$(ls dist/rlnb-*.whl) $(COLAB)/pytest tests/test_tutorials.py -m slow --durations=8
+	! grep '==' tests/versions/colab.txt | grep -ivxF "$$($(COLAB)/python -m pip freeze | tr _ -)"
+	$(COLAB)/pytest tests/test_views.py tests/test_browser.py
+
+# The second install goes past the caps of gymnax, which would hold JAX back.
+test-newest:
+	$(PYTHON_3_13) -m venv $(VENV)-newest
+	$(NEWEST)/python -m pip install --quiet --editable '.[dev]'
+	$(NEWEST)/python -m pip install --quiet --upgrade --no-warn-conflicts jax flax optax distrax
+	PATH=$(abspath $(NEWEST)):$$PATH $(NEWEST)/pytest -n 2 --dist worksteal $(TESTS)
+
+wheel: | $(BIN)/python
+	rm -rf build dist/rlnb-*.whl
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+
+docs: $(VENV)/.dev
+	@command -v quarto >/dev/null || { echo "The site needs Quarto 1.9 on the PATH, such as conda-forge's."; exit 1; }
+	$(BIN)/nbdev-docs --n-workers 0
+	$(BIN)/python nbs/_scripts/check_links.py _docs
 
 bench: $(VENV)/.core
 	$(BIN)/python tests/benchmarks/maze_speed.py

@@ -10,7 +10,8 @@ from nbdev.test import test_nb as run_notebook
 
 run_notebook.__test__ = False
 NBS = Path(__file__).parents[1] / "nbs"
-NOTEBOOKS = sorted(x for x in NBS.rglob("*.ipynb") if ".ipynb_checkpoints" not in x.parts)
+ELSEWHERE = {".ipynb_checkpoints", "tutorials"}  # test_tutorials.py runs those in a real kernel.
+NOTEBOOKS = sorted(x for x in NBS.rglob("*.ipynb") if not ELSEWHERE & set(x.relative_to(NBS).parts))
 
 # A process that has run JAX cannot fork. This server only imports it, to save seconds.
 FORKS = multiprocessing.get_context("forkserver")

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -46,6 +47,15 @@ def test_links_between_pages_lead_somewhere():
         text = path.read_text(encoding="utf-8")
         for target in re.findall(r"\]\(([\w./-]+\.(?:ipynb|png|gif|json|csv|toml|py))", text):
             assert (path.parent / target).is_file(), (path, target)
+
+
+def test_the_link_check_of_the_site_finds_what_is_broken(tmp_path):
+    broken_links = runpy.run_path(str(ROOT / "nbs/_scripts/check_links.py"))["broken_links"]
+    assert broken_links(tmp_path)
+    (tmp_path / "a b.html").write_text('<h1 id="top"></h1>')
+    good, bad = ["a%20b.html#top", "/", "#", "mailto:x"], ["#top", "..", "a%20b.html#end", "c.png"]
+    (tmp_path / "index.html").write_text("".join(f'<a href="{x}">' for x in good + bad))
+    assert broken_links(tmp_path) == [f"index.html: {x}" for x in bad]
 
 
 def test_type_checkers_see_the_names_that_python_does():

@@ -1,0 +1,47 @@
+project:
+  type: website
+  output-dir: _docs
+
+format:
+  html:
+    theme: cosmo
+    css: styles.css
+    toc: true
+    code-overflow: scroll
+    html-math-method: mathml
+    grid:
+      body-width: 900px
+
+website:
+  title: rlnb
+  search: true
+  sidebar:
+    style: docked
+    collapse-level: 2
+    contents:
+      - text: Start
+        href: index.ipynb
+      - section: Tutorials
+        contents:
+          - tutorials/1_first_agent.ipynb
+          - tutorials/2_ppo_from_parts.ipynb
+          - tutorials/3_curricula.ipynb
+          - tutorials/4_continual_learning.ipynb
+          - tutorials/5_driving.ipynb
+          - tutorials/6_denoising.ipynb
+          - tutorials/7_comparing.ipynb
+          - tutorials/8_own_curriculum.ipynb
+      - section: Guides
+        contents: guides/*.ipynb
+      - section: API
+        contents:
+          - auto: api/core
+          - auto: api/envs
+          - auto: api/networks
+          - auto: api/experience
+          - auto: api/learners
+          - auto: api/curricula
+          - auto: api/analysis
+          - auto: api/views
+          - auto: api/runs
+          - api/cli.ipynb

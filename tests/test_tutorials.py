@@ -1,0 +1,94 @@
+"""The tutorials run in a real kernel, in an empty folder, and show what their text says.
+
+With STORE=1, their outputs are written back to nbs/tutorials.
+"""
+
+import configparser
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+CLAIMS = {
+    "1_first_agent": """
+assert results.episode_return.mean() > 450 and actions.tolist() == [0, 1]
+assert not run.diagnose() and "too far" in repr(hasty.diagnose())""",
+    "2_ppo_from_parts": "assert results.episode_return.mean() > 400",
+    "3_curricula": """
+last = run.metrics.ffill().iloc[-1]
+assert last.sampled_success_mean > max(0.7, last.buffer_success_before)
+assert scores["after"].episode_length.mean() < scores["before"].episode_length.mean()""",
+    "4_continual_learning": """
+means = table.mean()
+assert means["OWL", "told"] > 0.9
+assert means["OWL", "hidden"] > means["no penalty", "hidden"] + 0.2""",
+    "5_driving": """
+assert table.goal["5 cars"].min() > outcomes(brake).goal + 0.1 and run.metrics.stage.max() >= 2""",
+    "6_denoising": """
+assert table.x["p"] > 0.8 and table.x[["u", "n"]].max() < 0.3 < table.y[["u", "n"]].min()""",
+    "7_comparing": "assert len(rates.runs) == 15 and len(comparison.improvement()) >= 1",
+    "8_own_curriculum": """
+assert run.metrics.density.iloc[0] == 0 and run.metrics.density.iloc[-1] > 0.5""",
+}
+
+
+def first_cell(name):
+    path = ROOT / "nbs" / "tutorials" / f"{name}.ipynb"
+    return "".join(json.loads(path.read_text(encoding="utf-8"))["cells"][1]["source"])
+
+
+def test_all_begin_with_one_cell_that_has_the_repository_of_the_settings():
+    assert sorted(x.stem for x in (ROOT / "nbs" / "tutorials").glob("*.ipynb")) == list(CLAIMS)
+    (settings := configparser.ConfigParser()).read(ROOT / "settings.ini", encoding="utf-8")
+    (cell,) = set(map(first_cell, CLAIMS))
+    assert f'REPOSITORY = "{settings["DEFAULT"]["git_url"]}"' in cell, "make export"
+
+
+def test_that_cell_installs_only_what_is_missing_and_never_by_name(tmp_path, monkeypatch):
+    commands, lines = [], first_cell("1_first_agent").splitlines()
+    cell = "\n".join(line for line in lines if not line.startswith("REPOSITORY ="))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(subprocess, "run", lambda command, check: commands.append(command[-1]))
+    exec(cell, {"REPOSITORY": ""})
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(RuntimeError, match="make wheel"):
+        exec(cell, {"REPOSITORY": ""})
+    (wheel := Path.cwd() / "rlnb-0.1.0-py3-none-any.whl").touch()
+    for address in ("", "file:///clone"):
+        exec(cell, {"REPOSITORY": address})
+    assert commands == [wheel, "git+file:///clone"]
+
+
+def store(notebook, path):
+    """Writes the outputs into the file, without live widgets, and changes nothing else."""
+    stored = json.loads(path.read_text(encoding="utf-8"))
+    for cell, executed in zip(stored["cells"], notebook.cells, strict=False):
+        if cell["cell_type"] == "code":
+            cell["outputs"] = executed.outputs
+        for output in cell.get("outputs", ()):
+            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+    path.write_text(json.dumps(stored, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CLAIMS)
+def test_tutorial(name, tmp_path):
+    import nbclient
+    import nbformat
+
+    if wheel := os.environ.get("RLNB_WHEEL"):  # As if uploaded, for where rlnb is not installed.
+        shutil.copy(wheel, tmp_path)
+    notebook = nbformat.read(path := ROOT / "nbs" / "tutorials" / f"{name}.ipynb", 4)
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[name]))
+    try:
+        nbclient.execute(notebook, cwd=tmp_path, timeout=3600, store_widget_state=False)
+    finally:
+        if os.environ.get("STORE"):
+            store(notebook, path)
+    outputs = [x for cell in notebook.cells[2:] for x in cell.get("outputs", ())]
+    assert [x.text for x in outputs if x.get("name") == "stderr"] == []
