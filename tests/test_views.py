@@ -1,5 +1,6 @@
 """Every control of every view of `run.explore()` changes what is shown, and shows the truth."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -35,8 +36,8 @@ def undrawn(monkeypatch):
 
 def move_each(view, *, but=()):
     """Moves every control that is on show, one after another, and returns their names."""
-    moved = []
-    for name, control in view.controls.items():
+    moved, first = [], {k: x for k, x in view.controls.items() if k == "step"}  # Starts look alike.
+    for name, control in (first | view.controls).items():
         if control not in view.widget.children[0].children or name in but:
             continue
         before = contents(view.figure)
@@ -68,8 +69,8 @@ def test_the_views_of_owl(undrawn):
     run = rlnb.pretrained("swapped-owl")
     explorer = run.explore(run.curriculum.levels)
     assert explorer.names == VIEWS["swapped-owl"] and run.diagnose() == []
-    assert move_each(explorer["episode"]) == ["level", "episode", "step"]
-    assert move_each(explorer["bandit"]) == ["level", "episode", "step"]
+    assert move_each(explorer["episode"]) == ["step", "level", "episode"]
+    assert move_each(explorer["bandit"]) == ["step", "level", "episode"]
     values = explorer["values"]
     assert move_each(values) == ["level", "head", "direction", "action", "saved_step"]
 
@@ -88,23 +89,23 @@ def test_the_views_of_owl(undrawn):
 
 def test_the_view_of_attention(undrawn):
     run = rlnb.pretrained("road-attention")
-    assert move_each(run.explore(view="attention")) == ["level", "episode", "step", "look", "head"]
+    assert move_each(run.explore(view="attention")) == ["step", "level", "episode", "look", "head"]
     assert run.diagnose() == []
 
 
 def test_the_view_of_latents(undrawn):
     run = rlnb.pretrained("fourbands-denoised")
     moved = move_each(run.explore(view="latents"))
-    assert moved == ["level", "episode", "step", "context", "freeze_x", "freeze_y"]
+    assert moved == ["step", "level", "episode", "context", "freeze_x", "freeze_y"]
     frames = latent_frames(run.env, run.policy, rollout(run.env, run.policy)[0], "xy")
     assert np.ptp(frames["x and y frozen"], axis=0).max() <= 1 < np.ptp(frames["reconstruction"])
 
 
 def test_failures_by_source_and_saved_step(undrawn):
     env = rlnb.make("Maze", size=3, walls=2, max_steps=8)
-    forward = rlnb.Policy.from_function(env.spaces, lambda key, obs: 2)
+    random = rlnb.Policy.from_function(env.spaces, lambda key, obs: jax.random.choice(key, 3))
     turning = rlnb.Policy.from_function(env.spaces, lambda key, obs: 1)
-    policies = {0: lambda: turning, 9: lambda: forward}
+    policies = {0: lambda: turning, 9: lambda: random}
     view = failures_view(env, policies, env.sample_levels(256, seed=1, solvable=True))
     assert move_each(view) == ["among", "saved_step"]
 
