@@ -28,8 +28,9 @@ PARTS = ("env", "learner", "curriculum")
 # %% ../../nbs/api/runs/grid.ipynb #f2655708
 def label_of(value: Any) -> Any:
     """A number, a truth value or None as it is, and anything else as short text."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    if getattr(value, "ndim", None) == 0:
+        single = value.dtype == np.float32  # Whose 0.1 would read 0.10000000149.
+        value = float(str(np.float32(value))) if single else value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple):
@@ -89,7 +90,7 @@ def _owner(key: str, parts: Mapping[str, Any]) -> tuple[str, str]:
     known["run"] = [x for x in Recipe.option_names() if x != "seed"]
     part, _, option = key.rpartition(".")
     owners = [part] if part in known else [name for name, some in known.items() if key in some]
-    if key == "seed":
+    if key in ("seed", "run.seed"):
         raise ValueError("Give seeds as seeds=[...], and not in the grid.")
     if not owners:
         names = [name for some in known.values() for name in some]
