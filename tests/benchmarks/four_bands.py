@@ -3,13 +3,15 @@
     python tests/benchmarks/four_bands.py [PRESET ...] [--seeds 0 1 2] [--save] [--wall]
 
 Each run collects its own data. Probes and correlations use 300 new episodes of random actions, and
-returns 1,000 episodes. With --save a row replaces the stored one of its preset and seed. With
---wall the first run's wall-clock time is kept too, compiling included: run nothing else beside it.
+returns 1,000 episodes. With --save a row replaces the stored one of its preset and seed, and seed 0
+of fourbands-denoised is filmed for the guide. With --wall the first run's wall-clock time is kept
+too, compiling included: run nothing else beside it.
 """
 
 import argparse
 import json
 import time
+from pathlib import Path
 
 import numpy as np
 from record import RESULTS, save_result
@@ -18,7 +20,9 @@ import rlnb
 from rlnb.analysis.latents import random_episodes
 from rlnb.core.trees import concatenate, take
 from rlnb.learners.model_pictures import as_frames, follow
+from rlnb.views.latents import film_model
 
+GUIDES = Path(__file__).parents[2] / "nbs" / "guides"
 PRESETS = ["fourbands-denoised", "fourbands-denoised-sac", "fourbands-dreamer", "fourbands-xyz"]
 
 
@@ -34,15 +38,18 @@ def reward_correlations(run: rlnb.Run) -> dict[str, float]:
     return {part: round(float(np.corrcoef(*pair)[0, 1]), 3) for part, pair in pairs.items()}
 
 
-def measure(name: str, seed: int, wall: bool) -> dict:
+def measure(name: str, seed: int, wall: bool, film: bool) -> dict:
     began, cpu = time.perf_counter(), time.process_time()
     run = rlnb.preset(name, seed=seed).train(progress=False)
     row = {"preset": name, "seed": seed, "cpu_seconds": round(time.process_time() - cpu)}
     row |= {"wall_seconds": round(time.perf_counter() - began)} if wall else {}
+    if film:
+        for kind, video in film_model(run.policy, run.env, episodes=2, fps=6).items():
+            video.save(GUIDES / f"four-bands-{kind}.gif")
     returns = run.evaluate(episodes=1000, greedy=True).episode_return
     return row | {
-        "return": round(returns.mean(), 1),
-        "return_standard_error": round(returns.sem(), 2),
+        "return": round(float(returns.mean()), 1),
+        "return_standard_error": round(float(returns.sem()), 2),
         "r2": rlnb.probe_latents(run.policy, run.env).round(3).to_dict(),
         "reward_correlation": reward_correlations(run),
     }
@@ -56,7 +63,8 @@ def main() -> None:
     parser.add_argument("--wall", action="store_true")
     given, stored = parser.parse_args(), RESULTS / "four_bands.json"
     for number, (name, seed) in enumerate((x, n) for x in given.presets for n in given.seeds):
-        row = measure(name, seed, given.wall and number == 0)
+        film = given.save and (name, seed) == (PRESETS[0], 0)
+        row = measure(name, seed, given.wall and number == 0, film)
         print(row, flush=True)
         if given.save:
             old = json.loads(stored.read_text())["results"] if stored.exists() else []
