@@ -518,6 +518,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'rlnb/curricula/uniform.py')},
             'rlnb.envs.backgrounds': { 'rlnb.envs.backgrounds._array_frames': ( 'api/envs/backgrounds.html#_array_frames',
                                                                                 'rlnb/envs/backgrounds.py'),
+                                       'rlnb.envs.backgrounds._as_bytes': ( 'api/envs/backgrounds.html#_as_bytes',
+                                                                            'rlnb/envs/backgrounds.py'),
                                        'rlnb.envs.backgrounds._grey': ('api/envs/backgrounds.html#_grey', 'rlnb/envs/backgrounds.py'),
                                        'rlnb.envs.backgrounds._images': ('api/envs/backgrounds.html#_images', 'rlnb/envs/backgrounds.py'),
                                        'rlnb.envs.backgrounds._natural': ('api/envs/backgrounds.html#_natural', 'rlnb/envs/backgrounds.py'),

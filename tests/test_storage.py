@@ -1,5 +1,6 @@
 """Kills, full disks, damaged files and old formats."""
 
+import hashlib
 import json
 import shutil
 
@@ -157,3 +158,12 @@ def test_format_1_opens_whole_and_trains_on(tmp_path):
     levels = rlnb.load_levels(FIXTURES / "format-1" / "buffer.safetensors", env=run.env)
     assert run.env.format_levels(levels) == expected["buffer"]
     assert rlnb.load(folder, step=512).step == 512 and run.train(progress=False).step == 1280
+
+
+def test_format_2_opens_with_its_replay_in_blocks():
+    expected = json.loads((FIXTURES / "format-2" / "expected.json").read_text())
+    run = rlnb.load(FIXTURES / "format-2" / "run")
+    replay = run.policy.state.replay
+    assert run.step == 40 and replay.size.tolist() == [44] and replay.steps.obs.nbytes > 2**23
+    assert hashlib.sha256(np.asarray(replay.steps.obs)).hexdigest() == expected["images"]
+    assert np.allclose(run.policy.value(replay.steps.obs[0, :4, 0]), expected["values"], rtol=1e-3)

@@ -1,6 +1,7 @@
 """World models from pixels: the control suite in a short run, and what the presets reach."""
 
 import json
+import shutil
 
 import pytest
 from helpers import ROOT, python
@@ -54,6 +55,21 @@ def test_missing_opengl_gets_a_clear_message():
     python(code, env={"MUJOCO_GL": "off"})
 
 
+@pytest.mark.slow
+def test_updates_tests_videos_and_saves_each_keep_their_period(tmp_path):
+    """The fixture stopped at step 40 of 120. Its periods are 20, 30, 40, 50 and 60 steps."""
+    run = rlnb.load(shutil.copytree(ROOT / "tests/fixtures/format-2/run", tmp_path / "run"))
+    metrics = run.train(progress=False).metrics.set_index("step")
+    assert metrics.model_loss.dropna().index.tolist() == [10, 30, 50, 70, 90, 110]
+    assert metrics.actor_loss.dropna().index.tolist() == [10, 40, 70, 100]
+    assert metrics["eval/episode_return"].dropna().index.tolist() == [40, 80, 120]
+    for name in ("episode", "reconstructions", "imagination"):
+        assert {path.stem for path in run.dir.glob(f"videos/{name}/*.gif")} == {
+            f"step-{step}" for step in (50, 100, 120)
+        }
+    assert run.snapshots == [60, 120]
+
+
 def assert_bars(name, r2, mean_return):
     assert mean_return >= 18.6 + 0.8 * (47.3 - 18.6)
     assert r2["x"]["p"] >= 0.95
@@ -74,6 +90,7 @@ def test_the_stored_results_meet_the_bars_on_three_seeds(name):
     assert len(rows) >= 3
     for row in rows:
         assert_bars(name, row["r2"], row["return"])
+        assert name == "fourbands-dreamer" or min(row["reward_correlation"].values()) >= 0.85
 
 
 @pytest.mark.slow

@@ -42,7 +42,15 @@ def generated_video(size: int = 64, length: int = 1000, seed: int = 0) -> np.nda
     return frames
 
 # %% ../../nbs/api/envs/backgrounds.ipynb #dd9e2e3f
-_VIDEO_FILES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg")
+_VIDEO_FILES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv")
+
+
+def _as_bytes(frame: np.ndarray) -> np.ndarray:
+    top = 1 if frame.dtype.kind in "fb" else 255
+    if not (frame.min() >= 0 and frame.max() <= top):
+        raise ValueError(f"values of type {frame.dtype} must be from 0 to {top}")
+    pixels: np.ndarray = np.round(frame * (255 / top)).astype(np.uint8)
+    return pixels
 
 
 def _array_frames(path: Path) -> Iterator[np.ndarray]:
@@ -52,11 +60,7 @@ def _array_frames(path: Path) -> Iterator[np.ndarray]:
     coloured = array.ndim == 4 and array.shape[3] in (1, 3, 4)
     if not coloured and (array.ndim != 3 or array.shape[2] <= 4):
         raise ValueError(f"its shape is {array.shape}, not (frames, height, width[, 3])")
-    for frame in array:
-        top = 1 if frame.dtype.kind in "fb" else 255
-        if not (frame.min() >= 0 and frame.max() <= top):
-            raise ValueError(f"values of type {frame.dtype} must be from 0 to {top}")
-        pixels = np.round(frame * (255 / top)).astype(np.uint8)
+    for pixels in map(_as_bytes, array):
         yield pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
 
 
@@ -82,7 +86,9 @@ def _images(path: Path) -> Iterator[Any]:
             yield from map(Image.fromarray, reader)
     else:
         with Image.open(path) as image:
-            yield from (ImageOps.exif_transpose(x) for x in ImageSequence.Iterator(image))
+            # A camera's JPEG may hold a preview or a depth map after the photograph.
+            frames = [image] if image.format == "MPO" else ImageSequence.Iterator(image)
+            yield from (ImageOps.exif_transpose(x) for x in frames)
 
 
 def _natural(path: Path) -> list[Any]:
@@ -93,8 +99,9 @@ def _natural(path: Path) -> list[Any]:
 def _grey(image: Any, size: int) -> np.ndarray:
     from PIL import Image, ImageOps
 
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits, and not scale them.
-        image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these, and not scale them.
+        deep = image.mode.startswith("I;16")
+        image = Image.fromarray(_as_bytes(np.asarray(image) / 65535 if deep else np.asarray(image)))
     return np.asarray(ImageOps.fit(image.convert("L"), (size, size)))
 
 
