@@ -1,0 +1,76 @@
+"""Times the notebook experience in JupyterLab, with the browser on the same machine.
+
+python tests/benchmarks/notebook.py [--save]
+"""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import expect
+from record import save_result
+
+sys.path.append(str(Path(__file__).parents[1]))
+from lab import notebook
+
+EXPLORE = 'import rlnb\nrlnb.pretrained("maze-sfl").explore()'
+# A full table of 2,000 rows, which is the most work for the curves.
+PREPARE = """
+import json, time
+run = rlnb.preset("cartpole-ppo", steps=1e8, log_every=1024, epochs=1, minibatches=1)
+run.train(2000 * 1024, progress=False)
+began = time.perf_counter()
+run.train(run.step + 200 * 1024, progress=False)
+steps = 1024 * round(3 * 200 / (time.perf_counter() - began))
+"""
+COMPARE = """
+rates = {"live": [], "plain": []}
+for kind in ["live", "plain", "plain", "live"] * 2:
+    began = time.perf_counter()
+    run.train(run.step + steps, progress=kind == "live")
+    rates[kind].append(round(steps / (time.perf_counter() - began)))
+with open("rates.json", "w") as file:
+    json.dump(rates, file)
+"""
+
+
+def seconds(action):
+    began = time.perf_counter()
+    action()
+    return round(time.perf_counter() - began, 2)
+
+
+def click(output, column):
+    """Draws a wall, and waits until the board has its new paths."""
+    cell = output.locator(f'[data-cell="12,{column}"]')
+    mark = cell.get_attribute("data-mark")
+    cell.click()
+    changed = "([cell, mark]) => document.querySelector(cell).dataset.mark !== mark"
+    output.page.wait_for_function(changed, arg=[f'[data-cell="12,{column}"]', mark])
+
+
+def open_editor(output):
+    output.get_by_text("Editor", exact=True).click()
+    expect(output.locator(".rlnb-board")).to_be_visible()
+
+
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as name,
+        notebook(Path(name), EXPLORE, PREPARE, COMPARE) as lab,
+    ):
+        found = {"explore_seconds": seconds(lambda: lab.run(0))}
+        output = lab.page.locator(".jp-OutputArea").first
+        found["editor_seconds"] = seconds(lambda: open_editor(output))
+        found["edit_seconds"] = [seconds(lambda n=n: click(output, n)) for n in range(10)]
+        lab.command("notebook:clear-all-cell-outputs")
+        lab.run(1)
+        lab.run(2)
+        found["rates"] = rates = json.loads(Path(name, "rates.json").read_text())
+    found["ratio"] = round(statistics.mean(rates["live"]) / statistics.mean(rates["plain"]), 3)
+    print(found)
+    if "--save" in sys.argv:
+        save_result("notebook", found)
