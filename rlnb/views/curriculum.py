@@ -50,7 +50,8 @@ def plot_refresh(page: Buffer, step: int, metrics: pd.DataFrame) -> "Figure":
     panels = [(title, x) for title, x in CURVES.items() if filled.issuperset(x.values())][:2]
     down, across, height = _layout(page.levels)
     figure = new_figure(8.4, height + 2 * bool(panels))
-    above, below = figure.subfigures(2, height_ratios=(height, 2 if panels else 0.01))
+    parts: Any = figure.subfigures(2, height_ratios=(height, 2 if panels else 0.01))
+    above, below = parts
     page.show(ax=above.subplots(down, across))
     for number, (title, lines) in enumerate(panels, 1):
         axis = below.add_subplot(1, len(panels), number)

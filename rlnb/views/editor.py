@@ -122,7 +122,7 @@ def try_level(env: Env, policy: Policy, level: Any, *, episodes: int = 32, **opt
 def plot_trial(trial: Trial, ax: Any = None) -> "Figure":
     """The level with the agent's paths, as the editor shows it."""
     ax = new_figure(4.2, 4.2).subplots() if ax is None else ax
-    ax.imshow(np.uint8([[MARKS.get(x, MARKS["."]) for x in line] for line in trial.rows]))
+    ax.imshow(np.array([[MARKS.get(x, MARKS["."]) for x in line] for line in trial.rows]))
     for number, path in enumerate(trial.paths):
         style = {"linewidth": 7, "alpha": 0.04} if number else {"linewidth": 1.5}
         ax.plot(*np.transpose(path)[::-1], color=COLORS[0], **style)

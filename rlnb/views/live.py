@@ -29,12 +29,12 @@ def short(number: float) -> str:
 
 def binned(steps: np.ndarray, values: np.ndarray, count: int = 80) -> np.ndarray:
     """At most `count` points (step, value), each the mean of neighbouring finite rows."""
-    points = np.stack([steps, values], 1)[np.isfinite(values)]
+    points: np.ndarray = np.stack([steps, values], 1)[np.isfinite(values)]
     if len(points) <= count:
         return points
     firsts = np.arange(count) * len(points) // count
-    means: np.ndarray = np.add.reduceat(points, firsts)
-    return means / np.diff(firsts, append=len(points))[:, None]
+    means: np.ndarray = np.add.reduceat(points, firsts) / np.diff([*firsts, len(points)])[:, None]
+    return means
 
 # %% ../../nbs/api/views/live.ipynb #c131df61
 def _text(x: float, y: float, text: str, anchor: str = "end", color: str = "#555") -> str:

@@ -131,12 +131,13 @@ def plot_choice(env: Env, policy: Policy, episode: Trajectory, step: int, ax: An
     found, space = preferences(policy, episode, step), env.action_space
     action = np.asarray(episode.steps.action[step])
     if isinstance(space, gym.Discrete):
-        taken = np.arange(space.n) == action - space.start
+        count = int(space.n)
+        taken = np.arange(count) == action - space.start
         kind, numbers = next(iter(found.items()), ("taken", 1.0 * taken))
-        bars = ax.barh(range(space.n), numbers, color=[COLORS[int(x)] for x in taken])
+        bars = ax.barh(range(count), numbers, color=[COLORS[int(x)] for x in taken])
         ax.bar_label(bars, fmt="%.3g" if kind == "q" else "%.2f", padding=2, fontsize=8)
         level = getattr(getattr(episode.states, "inner", episode.states), "level", None)
-        ax.set_yticks(range(space.n), action_names(env, take(level, 0)))
+        ax.set_yticks(range(count), action_names(env, take(level, 0)))
         ax.margins(x=0.25)
         ax.set(xlabel="Q-value") if kind == "q" else ax.set(
             xlabel=kind, xlim=(0, 1.2), xticks=(0, 0.5, 1)

@@ -25,7 +25,7 @@ def parameter_counts(policy: Policy) -> dict[str, int]:
     return {"parameters": policy.count_parameters()} | counts
 
 # %% ../../nbs/api/views/summary.ipynb #d1a752e0
-def run_html(facts: Mapping[str, Any], metrics: pd.DataFrame) -> str:
+def run_html(facts: Mapping[Any, Any], metrics: pd.DataFrame) -> str:
     """A card with the `facts` of `run.summary()`, the latest results and the curves."""
     shown = {name: str(facts[name]) for name in ("environment", "learner", "curriculum", "seed")}
     shown["parameters"] = f"{facts['parameters']:,}"
