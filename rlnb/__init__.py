@@ -83,6 +83,7 @@ if TYPE_CHECKING:
     from .views.continual import plot_bars as plot_bars
     from .views.continual import plot_tasks as plot_tasks
     from .views.heatmaps import plot_map as plot_map
+    from .views.latents import film_model as film_model
     from .views.latents import plot_probes as plot_probes
     from .views.level_scores import plot_level_scores as plot_level_scores
 else:
@@ -160,6 +161,7 @@ else:
         "plot_bars": "views.continual",
         "plot_tasks": "views.continual",
         "plot_map": "views.heatmaps",
+        "film_model": "views.latents",
         "plot_probes": "views.latents",
         "plot_level_scores": "views.level_scores",
     }

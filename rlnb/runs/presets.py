@@ -36,6 +36,9 @@ def _tidy(value: Any, folder: Path, key: str = "") -> Any:
         return [_tidy(item, folder, key) for item in value]
     if isinstance(value, str) and key.endswith(("levels", "stages")) and (folder / value).is_file():
         return folder / value
+    names_a_path = key == "background" and isinstance(value, str) and value.lower() != "video"
+    if names_a_path and value and (folder / value).exists():
+        return folder / value
     return None if isinstance(value, str) and value.lower() == "none" else value
 
 
