@@ -66,7 +66,7 @@ wheel: | $(BIN)/python
 
 docs: $(VENV)/.dev
 	@command -v quarto >/dev/null || { echo "The site needs Quarto 1.9 on the PATH, such as conda-forge's."; exit 1; }
-	$(BIN)/nbdev-docs --n-workers 0
+	PYTHONPATH=nbs/_scripts $(BIN)/nbdev-docs --n-workers 0
 	$(BIN)/python nbs/_scripts/check_links.py _docs
 
 bench: $(VENV)/.core

@@ -7,6 +7,7 @@ format:
     theme: cosmo
     css: styles.css
     toc: true
+    tbl-colwidths: false
     code-overflow: scroll
     html-math-method: mathml
     grid:

@@ -50,7 +50,7 @@ def _panel(title: str, lines: dict[str, np.ndarray], last_step: float) -> str:
     ]
     if len(values := np.concatenate([points[:, 1] for points in lines.values()])):
         low, high = values.min(), values.max()
-        low, high = (low, high) if high > low else (low - 0.5, high + 0.5)
+        low, high = (low, high) if high > low else (min(low, 0), max(high, low == 0))
         parts += [_text(LEFT - 4, TOP + 5, short(high)), _text(LEFT - 4, BOTTOM, short(low))]
     legend = ""
     for color, (name, points) in zip(COLORS, lines.items(), strict=False):
