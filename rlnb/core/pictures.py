@@ -36,7 +36,8 @@ def picture_grid(
     if ax is None:
         columns = max(1, min(columns, len(images)))
         rows = max(1, math.ceil(len(images) / columns))
-        ax = new_figure(1.7 * columns, 1.95 * rows).subplots(rows, columns)
+        tallest = max((caption.count("\n") for caption in captions), default=0)
+        ax = new_figure(1.7 * columns, (1.95 + 0.2 * tallest) * rows).subplots(rows, columns)
     axes = np.ravel(ax)
     if len(axes) < len(images):
         raise ValueError(f"{len(images)} pictures need as many axes, and ax has {len(axes)}.")
