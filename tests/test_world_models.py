@@ -86,7 +86,7 @@ PRESETS = ["fourbands-denoised", "fourbands-denoised-sac", "fourbands-dreamer"]
 @pytest.mark.parametrize("name", PRESETS)
 def test_the_stored_results_meet_the_bars_on_three_seeds(name):
     stored = json.loads((ROOT / "data" / "benchmarks" / "four_bands.json").read_text())["results"]
-    rows = [row for row in stored if row["preset"] == name]
+    rows = [row for row in stored if row["preset"] == name and "options" not in row]
     assert len(rows) >= 3
     for row in rows:
         assert_bars(name, row["r2"], row["return"])

@@ -78,7 +78,7 @@ def _only_if(due: Any, agent: Agent, work: Callable[[], Any]) -> Any:
 
     return work() if due is True else jax.lax.cond(due, work, skipped)
 
-# %% ../../nbs/api/learners/dreamer.ipynb #436fba6b
+# %% ../../nbs/api/learners/dreamer.ipynb #80d51537
 class DreamerV1(DreamerOptions):
     """A world model with one latent state, and a policy that is learnt inside it."""
 
@@ -127,9 +127,8 @@ class DreamerV1(DreamerOptions):
         samples, key = 100 if mode == "greedy" else 2, jax.random.fold_in(key, memory.count.max())
         noise = jax.random.normal(key, (rows, model.noise_size + samples * math.prod(shape)))
         latent_noise, action_noise = jnp.split(noise, [model.noise_size], 1)
-        latents = model.step(memory.latents, memory.action, latent_noise, model.embed(percept.obs))[
-            0
-        ]
+        embedding = model.embed(percept.obs)
+        latents = model.step(memory.latents, memory.action, latent_noise, embedding)[0]
         noises = action_noise.reshape(rows, samples, -1).swapaxes(0, 1)
         action = self.choose(state, latents, noises, mode).reshape(rows, *shape)
         latents, action = select(
@@ -195,7 +194,7 @@ class DreamerV1(DreamerOptions):
         x, ended = take((x, frames.terminated), places)
         noise = jax.random.normal(key, (self.horizon, count, self.x_size[1] + size))
         discounting = (self.gamma, self.gae_lambda, state.terminates)
-        return imagination_step(*given, x, ended, noise, *discounting)
+        return imagination_step(*given, x, ended, noise, *discounting, self.entropy_coef)
 
     def _store(self, state: DreamerState, steps: Transition) -> DreamerState:
         def add_up(earned: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:

@@ -61,6 +61,7 @@ class DreamerOptions(Learner):
     value_hidden: tuple[int, ...] = option(default=(400, 400, 400), low=1)
     horizon: int = option(default=15, low=2)
     gae_lambda: float = option(default=0.95, low=0, high=1, traced=True)
+    entropy_coef: float = option(default=0.0, low=0, traced=True)
     imagination_starts: int | None = option(default=None, low=1)
     tau: float = option(default=0.005, above=0, high=1, traced=True)
     temperature: float = option(default=1.0, above=0, traced=True)

@@ -85,14 +85,20 @@ def lambda_returns(
     return now + gae(rewards[:-1], now, values[1:], never, never, discounts[:-1], gae_lambda)
 
 
-def dream(agent: Agent, params: Any, model: WorldModel, x: Latent, noise: jax.Array) -> Latents:
-    """The x after each step of the actor with `params`. `noise`: [time, rows, s + actions]."""
+def dream(
+    agent: Agent, params: Any, model: WorldModel, x: Latent, noise: jax.Array
+) -> tuple[Latents, jax.Array]:
+    """The x after each step of the actor with `params`, and the log-density of each action.
+
+    `noise`: [time, rows, s + actions].
+    """
     size = x.s.shape[-1]
 
-    def step(latents: Latents, noise: jax.Array) -> tuple[Latents, Latents]:
+    def step(latents: Latents, noise: jax.Array) -> tuple[Latents, tuple[Latents, jax.Array]]:
         seen = jax.lax.stop_gradient(latents["x"].feature)
-        action = agent.sample(params, seen, noise[:, size:])[0]
-        return (model.step(latents, action, noise[:, :size])[0],) * 2
+        action, log_prob = agent.sample(params, seen, noise[:, size:])
+        latents = model.step(latents, action, noise[:, :size])[0]
+        return latents, (latents, log_prob)
 
     return jax.lax.scan(step, {"x": x}, noise)[1]
 
@@ -107,26 +113,30 @@ def imagination_step(
     gamma: Scalar,
     gae_lambda: Scalar,
     terminates: Any = False,
+    entropy_coef: Scalar = 0.0,
 ) -> tuple[Agent, Metrics]:
     """A step of the actor and one of the critic, from the rows of `x` that have not `ended`."""
 
     def actor_loss(params: Any) -> Any:
-        latents = dream(agent, params, model, x, noise)
+        latents, log_probs = dream(agent, params, model, x, noise)
         values = agent.judge(agent.params["critic"], latents["x"].feature)[..., 0]
         discounts = gamma * jnp.where(terminates, nn.sigmoid(-model.ending(latents)), 1)
         returns = lambda_returns(model.reward(latents, "x"), values, discounts, gae_lambda)
         weights = jnp.cumprod(jnp.concatenate([1.0 - ended[None], discounts[:-2]]), 0)
         weights = jax.lax.stop_gradient(weights)
-        return -jnp.mean(weights * returns), (latents["x"].feature[:-1], returns, weights)
+        loss = jnp.mean(weights * (entropy_coef * log_probs[:-1] - returns))
+        return loss, (latents["x"].feature[:-1], returns, weights, -log_probs.mean())
 
-    agent, (actor, (features, returns, weights)) = agent.descend("actor", transform, actor_loss)
+    agent, (actor, found) = agent.descend("actor", transform, actor_loss)
+    features, returns, weights, entropy = found
 
     def critic_loss(params: Any) -> Any:
         errors = agent.judge(params, features)[..., 0] - returns
         return 0.5 * jnp.mean(weights * errors**2), None
 
     agent, (critic, _) = agent.descend("critic", transform, critic_loss)
-    return agent, {"actor_loss": actor, "critic_loss": critic, "imagined_return": returns[0].mean()}
+    losses = {"actor_loss": actor, "critic_loss": critic}
+    return agent, losses | {"imagined_return": returns[0].mean(), "entropy": entropy}
 
 # %% ../../nbs/api/learners/latent_policies.ipynb #40c1ff0b
 def transitions(frames: Transition) -> jax.Array:

@@ -79,8 +79,11 @@ class WorldModel(struct.PyTreeNode):
     def step(
         self, latents: Latents, action: jax.Array, noise: jax.Array, embedding: Any = None
     ) -> tuple[Latents, Gaussians]:
-        """One step of the dynamics: filtered if there is an `embedding`, and else imagined."""
-        sizes = self.network.dynamics.sizes
+        """One step of the dynamics: filtered if there is an `embedding`, and else imagined.
+
+        To imagine, `latents` and `noise` may hold x alone.
+        """
+        sizes = {k: size for k, size in self.network.dynamics.sizes.items() if k in latents}
         edges = np.cumsum([size[1] for size in sizes.values()])[:-1]
         noises = dict(zip(sizes, jnp.split(noise, edges, -1), strict=True))
         given = (latents, action.reshape(len(action), -1), noises, embedding)

@@ -1,11 +1,11 @@
 """What each latent part holds on FourBands, and what the policies earn.
 
-    python tests/benchmarks/four_bands.py [PRESET ...] [--seeds 0 1 2] [--save] [--wall]
+    python tests/benchmarks/four_bands.py [PRESET ...] [--seeds 0 1 2] [--set K=V] [--save] [--wall]
 
 Each run collects its own data. Probes and correlations use 300 new episodes of random actions, and
 returns 1,000 episodes. With --save a row replaces the stored one of its preset and seed, and seed 0
-of fourbands-denoised is filmed for the guide. With --wall the first run's wall-clock time is kept
-too, compiling included: run nothing else beside it.
+of fourbands-denoised is filmed for the guide. With --wall the wall-clock time of each preset's
+first seed is kept too, compiling included: run nothing else beside it.
 """
 
 import argparse
@@ -38,10 +38,11 @@ def reward_correlations(run: rlnb.Run) -> dict[str, float]:
     return {part: round(float(np.corrcoef(*pair)[0, 1]), 3) for part, pair in pairs.items()}
 
 
-def measure(name: str, seed: int, wall: bool, film: bool) -> dict:
+def measure(name: str, seed: int, options: dict, wall: bool, film: bool) -> dict:
     began, cpu = time.perf_counter(), time.process_time()
-    run = rlnb.preset(name, seed=seed).train(progress=False)
+    run = rlnb.preset(name, seed=seed, **options).train(progress=False)
     row = {"preset": name, "seed": seed, "cpu_seconds": round(time.process_time() - cpu)}
+    row |= {"options": options} if options else {}
     row |= {"wall_seconds": round(time.perf_counter() - began)} if wall else {}
     if film:
         for kind, video in film_model(run.policy, run.env, episodes=2, fps=6).items():
@@ -60,15 +61,17 @@ def main() -> None:
     parser.add_argument("presets", nargs="*", default=PRESETS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
+    parser.add_argument("--set", nargs="+", default=[], help="other options, as in beta_z=0.5")
     parser.add_argument("--wall", action="store_true")
     given, stored = parser.parse_args(), RESULTS / "four_bands.json"
-    for number, (name, seed) in enumerate((x, n) for x in given.presets for n in given.seeds):
-        film = given.save and (name, seed) == (PRESETS[0], 0)
-        row = measure(name, seed, given.wall and number == 0, film)
+    options = {k: json.loads(x) for k, _, x in (text.partition("=") for text in given.set)}
+    for name, seed in ((x, n) for x in given.presets for n in given.seeds):
+        film = given.save and (name, seed, options) == (PRESETS[0], 0, {})
+        row = measure(name, seed, options, given.wall and seed == given.seeds[0], film)
         print(row, flush=True)
         if given.save:
             old = json.loads(stored.read_text())["results"] if stored.exists() else []
-            rows = {(x["preset"], x["seed"]): x for x in [*old, row]}
+            rows = {(x["preset"], str(x.get("options", "")), x["seed"]): x for x in [*old, row]}
             save_result("four_bands", [rows[key] for key in sorted(rows)], ["--save"])
 
 
