@@ -37,13 +37,9 @@ def held_out_r2(inputs: Any, targets: Any, held_out: np.ndarray) -> np.ndarray:
     inputs = (inputs - inputs[fit].mean(0)) / (inputs[fit].std(0) + 1e-8)
     targets = targets - targets[fit].mean(0)
     gram = inputs[fit].T @ inputs[fit] + np.eye(inputs.shape[1])
-    errors = (
-        inputs[held_out] @ np.linalg.solve(gram, inputs[fit].T @ targets[fit]) - targets[held_out]
-    )
-    varies = np.ptp(targets[held_out], axis=0) > 0
-    scores: np.ndarray = 1 - (errors**2).mean(0) / np.where(
-        varies, targets[held_out].var(0), np.nan
-    )
+    weights, truth = np.linalg.solve(gram, inputs[fit].T @ targets[fit]), targets[held_out]
+    variance = np.where(np.ptp(truth, axis=0) > 0, truth.var(0), np.nan)
+    scores: np.ndarray = 1 - ((inputs[held_out] @ weights - truth) ** 2).mean(0) / variance
     return scores
 
 # %% ../../nbs/api/analysis/latents.ipynb #f256dc9c
@@ -65,25 +61,21 @@ class _AtRandom(Learner):
         action = select(memory[1] > 0, memory[0], new)
         return Decision(action, (action, (memory[1] + 1) % self.repeat))
 
-    def update(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def update(self, *arguments: Any) -> Any:
         raise TypeError("Random actions cannot be trained.")
 
 
 def _host_episode(env: Any, rng: np.random.Generator, repeat: int, most: int) -> Transition:
     """The collector drops a Gymnasium environment's `info`, so this steps one directly."""
-    obs, space, rows = (
-        copy.deepcopy(env.reset(seed=int(rng.integers(2**31)))[0]),
-        env.action_space,
-        [],
-    )
+    obs = copy.deepcopy(env.reset(seed=int(rng.integers(2**31)))[0])
+    space, rows = env.action_space, []
     for time in range(most):
         if time % repeat == 0:
             action = rng.uniform(space.low, space.high).astype(space.dtype)
         after, reward, terminated, truncated, info = copy.deepcopy(env.step(action))
         told = {"factors": info.get("factors")}
-        rows.append(
-            Transition(obs, action, reward, terminated, truncated, time == 0, 0, after, None, told)
-        )  # type: ignore[arg-type]
+        row: Any = (obs, action, reward, terminated, truncated, time == 0, 0, after, None, told)
+        rows.append(Transition(*row))
         obs = after
         if terminated or truncated or told["factors"] is None:
             break
@@ -120,14 +112,12 @@ def model_learner(policy: Policy, env: Env | str) -> tuple[DreamerV1, Env]:
 
 
 def _factors(info: Any, env: Env) -> pd.DataFrame:
-    if (
-        not isinstance(found := info.get("factors") if isinstance(info, dict) else None, dict)
-        or not found
-    ):
+    found = info.get("factors") if isinstance(info, dict) else None
+    if not isinstance(found, dict) or not found:
         raise ValueError(
             f'{env!r} names no factors. Its step must give info={{"factors": {{name: value}}}}.'
         )
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, values in found.items():
         flat = np.reshape(values, (len(values), -1)).T
         columns |= {f"{name}[{n}]" if len(flat) > 1 else name: x for n, x in enumerate(flat)}
@@ -150,11 +140,8 @@ def probe_latents(
     usual = 6 if isinstance(env, HostEnv) else 300
     count = checked("episodes", usual if episodes is None else episodes, int, low=3)
     seed, max_steps = checked("seed", seed, int, low=0), checked("max_steps", max_steps, int, low=1)
-    model, rng, repeat = (
-        learner.model(policy.state),
-        np.random.default_rng(seed),
-        learner.action_repeat,
-    )
+    model, repeat = learner.model(policy.state), learner.action_repeat
+    rng = np.random.default_rng(seed)
     features, tables = [], {}
     with current_code():
         for number, steps in enumerate(random_episodes(env, count, seed, repeat, max_steps)):

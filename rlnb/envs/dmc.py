@@ -42,9 +42,8 @@ def _suite() -> Any:
     if find_spec("dm_control") is None:
         raise ImportError("The dmc: tasks need dm_control. In rlnb's clone: pip install '.[dmc]'")
     chosen = any(os.environ.get(name) for name in ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"))
-    if (
-        sys.platform == "linux" and not chosen
-    ):  # dm_control would pick a backend that needs a screen.
+    if sys.platform == "linux" and not chosen:
+        # dm_control would pick a backend that needs a screen.
         if not (found := [x for x in ("OSMesa", "EGL") if ctypes.util.find_library(x)]):
             raise _no_opengl(OSError("neither OSMesa nor EGL is installed"))
         os.environ["MUJOCO_GL"] = found[0].lower()

@@ -151,8 +151,8 @@ def merge_time(tree: Any) -> Any:
 def fan_in_weights(key: jax.Array, template: Any) -> Any:
     """New weights in the shapes of `template`."""
     leaves, structure = jax.tree.flatten(template)
-    edges = np.cumsum([x.size for x in leaves])
-    pieces = jnp.split(jax.random.normal(key, (int(edges[-1]),), jnp.float32), edges[:-1])
+    *edges, total = np.cumsum([x.size for x in leaves]).tolist()
+    pieces = jnp.split(jax.random.normal(key, (total,), jnp.float32), edges)
     scales = [(x.ndim > 1) / math.sqrt(math.prod(x.shape[:-1])) for x in leaves]
     return structure.unflatten(
         scale * piece.reshape(x.shape)

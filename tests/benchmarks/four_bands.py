@@ -45,7 +45,7 @@ def measure(name: str, seed: int, options: dict, wall: bool, film: bool) -> dict
     row |= {"options": options} if options else {}
     row |= {"wall_seconds": round(time.perf_counter() - began)} if wall else {}
     if film:
-        for kind, video in film_model(run.policy, run.env, episodes=2, fps=6).items():
+        for kind, video in film_model(run.policy, run.env, episodes=1, fps=6).items():
             video.save(GUIDES / f"four-bands-{kind}.gif")
     returns = run.evaluate(episodes=1000, greedy=True).episode_return
     return row | {
