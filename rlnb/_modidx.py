@@ -2338,6 +2338,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'rlnb.views.widgets.Shown.__repr__': ('api/views/widgets.html#shown.__repr__', 'rlnb/views/widgets.py'),
                                     'rlnb.views.widgets.Shown._ipython_display_': ( 'api/views/widgets.html#shown._ipython_display_',
                                                                                     'rlnb/views/widgets.py'),
+                                    'rlnb.views.widgets.Shown._repr_mimebundle_': ( 'api/views/widgets.html#shown._repr_mimebundle_',
+                                                                                    'rlnb/views/widgets.py'),
                                     'rlnb.views.widgets.Shown.figure': ('api/views/widgets.html#shown.figure', 'rlnb/views/widgets.py'),
                                     'rlnb.views.widgets.Shown.outputs': ('api/views/widgets.html#shown.outputs', 'rlnb/views/widgets.py'),
                                     'rlnb.views.widgets.Shown.working': ('api/views/widgets.html#shown.working', 'rlnb/views/widgets.py'),

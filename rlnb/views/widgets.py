@@ -117,7 +117,13 @@ class Shown:
             found["application/vnd.jupyter" + ".widget-view+json"] = model
         return found
 
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        return self.outputs()
+
     def _ipython_display_(self) -> None:
+        """Colab readies its front end for the editor only for what passes through `display`."""
+        if not in_notebook():
+            raise NotImplementedError  # IPython then asks for the bundle above.
         sys.modules["IPython"].display.display(self.outputs(), raw=True)
 
     def __repr__(self) -> str:
