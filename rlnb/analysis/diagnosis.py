@@ -51,10 +51,15 @@ def _about_levels(table: pd.DataFrame, late: pd.Series) -> Iterator[str]:
             "levels, add a dense reward, or check that the environment reports success."
         )
     if now["selected_learnability_mean"] < 0.02:
-        easy = now["sampled_success_mean"] > 0.5
+        share = now["sampled_success_mean"]
+        state, cure = "either always or never solved", "ones in between"
+        if not 0.1 <= share <= 0.9:
+            state, cure = (
+                ("too easy", "harder ones") if share > 0.9 else ("too hard", "easier ones")
+            )
         yield (
-            f"Nearly every level that was scored is too {'easy' if easy else 'hard'}, so there is "
-            f"little to choose. Make {'harder' if easy else 'easier'} ones, or raise num_levels."
+            f"Nearly every level that was scored is {state}, so there is little to choose. "
+            f"Make {cure}, or raise num_levels."
         )
     elif early.mean() > 0.99 and table["success"].mean() > 0.99:
         yield (
