@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from .runs.comparison import compare as compare
     from .runs.presets import preset as preset
     from .runs.presets import presets as presets
+    from .runs.pretrained import pretrained as pretrained
     from .runs.run import Run as Run
     from .runs.run import load as load
     from .runs.sweeps import load_sweep as load_sweep
@@ -82,6 +83,7 @@ if TYPE_CHECKING:
     from .views.continual import plot_bars as plot_bars
     from .views.continual import plot_tasks as plot_tasks
     from .views.heatmaps import plot_map as plot_map
+    from .views.latents import film_model as film_model
     from .views.latents import plot_probes as plot_probes
     from .views.level_scores import plot_level_scores as plot_level_scores
 else:
@@ -145,6 +147,7 @@ else:
         "compare": "runs.comparison",
         "preset": "runs.presets",
         "presets": "runs.presets",
+        "pretrained": "runs.pretrained",
         "Run": "runs.run",
         "load": "runs.run",
         "load_sweep": "runs.sweeps",
@@ -158,6 +161,7 @@ else:
         "plot_bars": "views.continual",
         "plot_tasks": "views.continual",
         "plot_map": "views.heatmaps",
+        "film_model": "views.latents",
         "plot_probes": "views.latents",
         "plot_level_scores": "views.level_scores",
     }

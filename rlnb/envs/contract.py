@@ -5,18 +5,22 @@
 # %% auto #0
 __all__ = ['Step', 'Env', 'draw_where', 'random_levels']
 
-# %% ../../nbs/api/envs/contract.ipynb #34907b54
+# %% ../../nbs/api/envs/contract.ipynb #05583e26
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from gymnasium import spaces as gym
 
 from ..core.compiling import compiled, current_code
 from ..core.options import checked
+from ..core.pictures import card_html, gallery_html
 from ..core.seeds import key_for
 from ..core.spaces import Spaces
 from ..core.transition import Transition
@@ -37,7 +41,15 @@ class Step(struct.PyTreeNode):
     """Read on an episode's last step. None if the task has no notion of it."""
     info: Any = None
 
-# %% ../../nbs/api/envs/contract.ipynb #9ef8fe87
+# %% ../../nbs/api/envs/contract.ipynb #d25c1ff0
+def _in_brief(space: Any) -> str:
+    if isinstance(space, gym.Dict):
+        return "; ".join(f"{name}: {_in_brief(part)}" for name, part in space.items())
+    if isinstance(space, gym.MultiDiscrete) and space.nvec.size > 8:
+        return f"MultiDiscrete of shape {space.shape}, with up to {space.nvec.max()} codes each"
+    return str(space)
+
+# %% ../../nbs/api/envs/contract.ipynb #b3a7c7dd
 class Env(ABC):
     """Subclass this, give the two spaces, and write `sample_level`, `reset` and `step`."""
 
@@ -141,6 +153,18 @@ class Env(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+    def _repr_html_(self) -> str:
+        spaces = {"observations": self.observation_space, "actions": self.action_space}
+        facts = {name: textwrap.shorten(_in_brief(space), 240) for name, space in spaces.items()}
+        facts |= {"outcomes": ", ".join(self.outcomes)} if self.outcomes else {}
+        pictures = ""
+        if self.has("render") and not self.costly_levels:
+            with suppress(RuntimeError):  # A simulator with no screen to draw on.
+                levels = self.sample_levels(4)
+                images = [self.render_level(levels.level(row)) for row in range(4)]
+                pictures = gallery_html(images, [f"random level {n}" for n in levels.names])
+        return card_html(repr(self), facts, pictures)
 
 # %% ../../nbs/api/envs/contract.ipynb #326976b6
 def draw_where(

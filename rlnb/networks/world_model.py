@@ -79,8 +79,11 @@ class WorldModel(struct.PyTreeNode):
     def step(
         self, latents: Latents, action: jax.Array, noise: jax.Array, embedding: Any = None
     ) -> tuple[Latents, Gaussians]:
-        """One step of the dynamics: filtered if there is an `embedding`, and else imagined."""
-        sizes = self.network.dynamics.sizes
+        """One step of the dynamics: filtered if there is an `embedding`, and else imagined.
+
+        To imagine, `latents` and `noise` may hold x alone.
+        """
+        sizes = {k: size for k, size in self.network.dynamics.sizes.items() if k in latents}
         edges = np.cumsum([size[1] for size in sizes.values()])[:-1]
         noises = dict(zip(sizes, jnp.split(noise, edges, -1), strict=True))
         given = (latents, action.reshape(len(action), -1), noises, embedding)
@@ -148,8 +151,8 @@ def merge_time(tree: Any) -> Any:
 def fan_in_weights(key: jax.Array, template: Any) -> Any:
     """New weights in the shapes of `template`."""
     leaves, structure = jax.tree.flatten(template)
-    edges = np.cumsum([x.size for x in leaves])
-    pieces = jnp.split(jax.random.normal(key, (int(edges[-1]),), jnp.float32), edges[:-1])
+    *edges, total = np.cumsum([x.size for x in leaves]).tolist()
+    pieces = jnp.split(jax.random.normal(key, (total,), jnp.float32), edges)
     scales = [(x.ndim > 1) / math.sqrt(math.prod(x.shape[:-1])) for x in leaves]
     return structure.unflatten(
         scale * piece.reshape(x.shape)
