@@ -114,7 +114,8 @@ def reachable_poses(env: Env, level: LevelSet | PathLike) -> Poses:
     with current_code():
         found = [jax.device_get(_first(env, take(env.accept_levels(level), 0)))]
         grid_state(waiting := found[0][0])
-        numbers, successors, rewards, timeless = {_identities(waiting)[0]: 0}, [], [], True
+        numbers, rewards, timeless = {_identities(waiting)[0]: 0}, [], True
+        successors: list[int] = []
         while count := min(_BLOCK, len(grid_state(waiting).position)):
             key, block = jax.random.key(len(successors)), take(waiting, np.arange(_BLOCK) % count)
             tries = jax.device_get(_expand(env, key, block))

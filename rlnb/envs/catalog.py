@@ -53,7 +53,8 @@ def make(name: str, **options: Any) -> Env:
     if colon:
         if package.lower() not in ADAPTERS:
             raise ValueError(f"There is no adapter {package!r}. {suggest(package, ADAPTERS)}")
-        return ADAPTERS[package.lower()](rest, **options)
+        adapted: Env = ADAPTERS[package.lower()](rest, **options)
+        return adapted
     for known, module in ENVIRONMENTS.items():
         if known.lower() == name.strip().lower():
             env: Env = getattr(import_module(f"rlnb.envs.{module}"), known)(**options)
