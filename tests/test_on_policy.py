@@ -52,7 +52,10 @@ def test_probe(learner, path, probe):
     env, holds = PROBES[probe]
     source = env if path == "compiled" else lambda: rlnb.to_gymnasium(env)
     options = SMALL | (MEMORY if probe == "recall" else {})
-    run = rlnb.Run(source, learner(**options), steps=25_000 if probe == "limit" else 8000)
+    # A clipped Gaussian is best centred on its target only once it is narrow, and VPG's one Adam
+    # step for each update narrows it slowly.
+    slow = probe == "limit" or (learner, probe) == (rlnb.VPG, "bounds")
+    run = rlnb.Run(source, learner(**options), steps=25_000 if slow else 8000)
     assert holds(run.train(progress=False).policy)
 
 
