@@ -65,11 +65,11 @@ def test_that_cell_installs_only_what_is_missing_and_never_by_name(tmp_path, mon
 
 
 def store(notebook, path):
-    """Writes the outputs into the file, without live widgets, and changes nothing else."""
+    """Writes the outputs into the file, without widgets and bars, and changes nothing else."""
     stored = json.loads(path.read_text(encoding="utf-8"))
     for cell, executed in zip(stored["cells"], notebook.cells, strict=False):
         if cell["cell_type"] == "code":
-            cell["outputs"] = executed.outputs
+            cell["outputs"] = [x for x in executed.outputs if "<progress" not in str(x)]
         for output in cell.get("outputs", ()):
             output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
     path.write_text(json.dumps(stored, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
