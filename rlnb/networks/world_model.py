@@ -154,10 +154,8 @@ def fan_in_weights(key: jax.Array, template: Any) -> Any:
     *edges, total = np.cumsum([x.size for x in leaves]).tolist()
     pieces = jnp.split(jax.random.normal(key, (total,), jnp.float32), edges)
     scales = [(x.ndim > 1) / math.sqrt(math.prod(x.shape[:-1])) for x in leaves]
-    return structure.unflatten(
-        scale * piece.reshape(x.shape)
-        for scale, piece, x in zip(scales, pieces, leaves, strict=True)
-    )
+    parts = zip(scales, pieces, leaves, strict=True)
+    return jax.tree.unflatten(structure, [k * piece.reshape(x.shape) for k, piece, x in parts])
 
 
 def flax_weights(network: WorldNetwork, key: jax.Array) -> Any:

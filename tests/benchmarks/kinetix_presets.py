@@ -53,7 +53,7 @@ def on_random_levels(seed, dir):
     before, began = zero_shot(), time.process_time()
     row = trained(run, dir) | {"cpu_seconds": round(time.process_time() - began)}
     buffer = run.metrics.filter(regex="^(sampled|buffer)_.*(mean|before|after)$").dropna(how="all")
-    scores = buffer.round(3).fillna("").to_dict("list")
+    scores = buffer.round(3).astype(object).fillna("").to_dict("list")
     return row | {"buffer": scores, "before": before, "after": zero_shot()}
 
 
