@@ -57,7 +57,7 @@ class Uniform(Curriculum):
         return pool or state, Plan(LevelQueue.in_turn(levels, learner.num_envs), restart)
 
     def refresh_period(self, env: Env, learner: Learner) -> int | None:
-        steps = POOL_DEPTH * getattr(env, "max_steps", 256)
+        steps = POOL_DEPTH * (getattr(env, "max_steps", None) or 256)
         return math.ceil(steps / learner.rollout_steps) if self.needs_pool(env) else None
 
     def refresh(self, state: Any, key: jax.Array, env: Env, policy: Policy) -> Refreshed:
