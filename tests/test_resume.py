@@ -1,13 +1,14 @@
 """Stopping in any way, and going on in a new process, gives the bits of never stopping."""
 
 import signal
+import sys
 
 import numpy as np
 import pytest
 from helpers import TINY, assert_same_run, python, start_command, wait_for
 
 import rlnb
-from rlnb.core.pacing import uninterrupted
+from rlnb.core.pacing import heeding_interrupts, uninterrupted
 from rlnb.runs.folder import Folder
 
 
@@ -135,3 +136,18 @@ print(policy.act([[999.2], [1000.8]])[0].tolist(), policy.value([[1000.1]]).toli
         rlnb.Run(module["Far"](), learner, steps=5000, dir=tmp_path)
     with pytest.warns(UserWarning, match="its code has changed"):
         assert rlnb.load(tmp_path, env=module["Far"]()).evaluate().episode_return.mean() < 0.1
+
+
+def test_an_interrupt_that_python_ignores_is_raised_later():
+    """Here, since it needs the main thread and nbdev runs cells on another."""
+
+    class Interrupted:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    seen, hook = [], sys.unraisablehook
+    with pytest.raises(KeyboardInterrupt), heeding_interrupts(seen.append) as watch:
+        watch("before")
+        Interrupted()
+        watch("after")
+    assert seen == ["before"] and sys.unraisablehook is hook
