@@ -57,8 +57,10 @@ class Uniform(Curriculum):
         return pool or state, Plan(LevelQueue.in_turn(levels, learner.num_envs), restart)
 
     def refresh_period(self, env: Env, learner: Learner) -> int | None:
+        if not self.needs_pool(env):
+            return None
         steps = POOL_DEPTH * (getattr(env, "max_steps", None) or 256)
-        return math.ceil(steps / learner.rollout_steps) if self.needs_pool(env) else None
+        return math.ceil(steps / learner.rollout_steps)
 
     def refresh(self, state: Any, key: jax.Array, env: Env, policy: Policy) -> Refreshed:
         return Refreshed(refilled(state, key, env) if isinstance(state, Pool) else state)
