@@ -46,9 +46,11 @@ NEWEST := $(VENV)-newest/bin
 test-versions: test-colab test-newest
 
 # As on Colab: its packages come first, and a tutorial's first cell installs the wheel beside them.
+# JupyterLab stands in for Colab's page, and needs the older jupyterlab_widgets to draw ipywidgets 7.
 test-colab: wheel
 	$(PYTHON_3_13) -m venv --clear $(VENV)-colab
-	$(COLAB)/python -m pip install --quiet -r tests/versions/colab.txt pytest jupyterlab playwright
+	$(COLAB)/python -m pip install --quiet -r tests/versions/colab.txt pytest playwright \
+		jupyterlab 'jupyterlab_widgets<2'
 	RLNB_WHEEL=$$(ls dist/rlnb-*.whl) $(COLAB)/pytest tests/test_tutorials.py -m slow --durations=8
 	! grep '==' tests/versions/colab.txt | grep -ivxF "$$($(COLAB)/python -m pip freeze | tr _ -)"
 	$(COLAB)/pytest tests/test_views.py tests/test_browser.py
