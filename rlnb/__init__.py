@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .analysis.value_maps import visit_map as visit_map
     from .analysis.worst_case import worst_case as worst_case
     from .core.advantages import gae as gae
+    from .core.caching import cache_compilation as cache_compilation
     from .core.errors import CheckpointError as CheckpointError
     from .core.errors import NonFiniteError as NonFiniteError
     from .core.learner import Decision as Decision
@@ -100,6 +101,7 @@ else:
         "visit_map": "analysis.value_maps",
         "worst_case": "analysis.worst_case",
         "gae": "core.advantages",
+        "cache_compilation": "core.caching",
         "CheckpointError": "core.errors",
         "NonFiniteError": "core.errors",
         "Decision": "core.learner",

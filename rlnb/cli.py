@@ -66,6 +66,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--import", dest="modules", action="append", help="a module that registers the run's id"
         )
+    for command in (demo, train, resume, report):
+        command.add_argument("--no-cache", action="store_true", help="keep no compiled programs")
     report.add_argument("--out", help="the file to write (default: report.html in that folder)")
     return parser
 
@@ -111,6 +113,11 @@ def _resume(given: argparse.Namespace) -> None:
 def _carry_out(given: argparse.Namespace) -> None:
     for module in getattr(given, "modules", None) or ():
         import_module(module)
+    if not getattr(given, "no_cache", True):
+        try:
+            rlnb.cache_compilation()
+        except (OSError, RuntimeError) as error:  # Such as a home folder that is read-only.
+            print(f"rlnb: compiled programs will not be kept: {error}", file=sys.stderr)
     if given.command == "presets":
         for name, steps, description in rlnb.presets().itertuples():
             print(f"{name:<26}{steps:>12,} steps  {description}")

@@ -15,9 +15,7 @@ NOTEBOOKS = sorted(x for x in NBS.rglob("*.ipynb") if not ELSEWHERE & set(x.rela
 
 # A process that has run JAX cannot fork. This server only imports it, to save seconds.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    ["nbdev.test", "pytest", "flax.linen", "optax", "distrax", "gymnasium", "pandas"]
-)
+FORKS.set_forkserver_preload(["nbdev.test", "pytest", "flax.linen", "optax", "gymnasium", "pandas"])
 
 
 def has_slow_cells(path):

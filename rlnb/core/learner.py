@@ -78,6 +78,10 @@ class Learner(Options, ABC):
     def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
         """Learns from a rollout. `progress` is the share of the budget used before it."""
 
+    def noise(self, state: Any, key: jax.Array, rows: int) -> Any:
+        """What `act` is given as its key in a compiled rollout. All steps' are drawn at once."""
+        return key
+
     def initial_memory(self, state: Any, rows: int) -> Any:
         """The memory with which an episode starts: [rows, ...], or None."""
         return None

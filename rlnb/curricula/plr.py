@@ -25,7 +25,7 @@ from .level_buffer import Entries, LevelBuffer, add_levels, draw_rows
 from .pool import Pool, refilled
 from .regret import best_return, max_mc, positive_value_loss
 from .uniform import Uniform
-from ..envs.contract import Env
+from ..envs.contract import Env, mutate_levels
 from ..envs.levels import LevelSet
 from ..experience.queue import LevelQueue
 
@@ -163,9 +163,5 @@ class ACCEL(PLR):
             raise ValueError(f"ACCEL needs a mutate(key, level) method, and {env!r} has none.")
 
     def children(self, key: jax.Array, env: Env, parents: Entries) -> Entries:
-        def edit(levels: Any, keys: jax.Array) -> tuple[Any, None]:
-            return jax.vmap(env.mutate)(keys, levels), None
-
-        keys = jax.random.split(key, (self.edits, len(parents.scores)))
-        levels, _ = jax.lax.scan(edit, parents.levels, keys)
+        levels = mutate_levels(env, key, parents.levels, self.edits)
         return LevelBuffer.empty(levels).entries.replace(edits=parents.edits + 1)

@@ -29,14 +29,14 @@ from .pool import Pool, refilled, start_playing
 from .uniform import Uniform
 from ..envs.catalog import as_levels
 from ..envs.check import check_shapes
-from ..envs.contract import Env, random_levels
+from ..envs.contract import Env, mutate_levels, random_levels
 from ..envs.levels import LevelSet
 from ..experience.queue import LevelQueue, queue_depth
 from ..experience.scoring import Outcomes, count_wins
 
 # %% ../../nbs/api/curricula/sfl.ipynb #4ee551db
 class SFLState(struct.PyTreeNode):
-    """The buffer, best first, with any extra levels at its end."""
+    """The buffer: drawn levels, then mutants, each best first, and then any extra levels."""
 
     levels: Any
     outcomes: Outcomes
@@ -51,6 +51,9 @@ class SFLState(struct.PyTreeNode):
 @compiled.quickly
 def _solvable(env: Env, levels: Any) -> jax.Array:
     return jax.vmap(env.is_solvable)(levels)
+
+
+_mutated = compiled.quickly(mutate_levels)
 
 
 def _repeated(levels: Any) -> np.ndarray:
@@ -79,6 +82,8 @@ class SFL(Uniform):
     keep_buffer: bool = True
     failure_bonus: float = option(default=0.05, traced=True)
     skip_unsolvable: bool = True
+    mutants: int = option(default=0, low=0)
+    edits: int = option(default=8, low=1)
     extra_levels: LevelSet | PathLike | None = option(default=None, traced=True)
     score: Callable[[Outcomes], Any] | None = None
 
@@ -96,12 +101,18 @@ class SFL(Uniform):
         listed = isinstance(self.levels, LevelSet) and len(self.levels)
         return min(self.num_levels, listed or self.num_levels)
 
+    @property
+    def _chosen(self) -> int:
+        return self.buffer_size + self.mutants
+
     def check(self, env: Env, learner: Learner) -> None:
         if check_shapes(env).success is None:
             raise ValueError(f"SFL scores levels by success, and the steps of {env!r} have none.")
+        if self.mutants and not env.has("mutate"):
+            raise ValueError(f"mutants are edited levels, and {env!r} has no mutate.")
         if self.share_of == "environments":
             require_whole_episodes("With share_of='environments', SFL", env, learner)
-        needed = 3 * self._drawn * count_bytes(env.level_shapes())
+        needed = 3 * (self._drawn + self.mutants) * count_bytes(env.level_shapes())
         require_memory(needed, "Scoring num_levels levels")
 
     def _with_extras(self, env: Env, levels: Any) -> Any:
@@ -111,7 +122,7 @@ class SFL(Uniform):
 
     def init(self, key: jax.Array, env: Env, learner: Learner) -> SFLState:
         pool = Pool.blank(env, self._drawn) if self.needs_pool(env) else None
-        levels = self._with_extras(env, self.draw(key, env, self.buffer_size, pool))
+        levels = self._with_extras(env, self.draw(key, env, self._chosen, pool))
         counts, totals = (jnp.zeros(count_rows(levels), x) for x in (jnp.int32, jnp.float32))
         return SFLState(levels, Outcomes(counts, counts, totals), totals, jnp.int32(0), pool)
 
@@ -177,6 +188,22 @@ class SFL(Uniform):
         passed = np.concatenate([np.arange(sample), hardest])
         return take(levels, passed), sample, len(wins) * self.screen_steps
 
+    def children(self, key: jax.Array, env: Env, selected: Any, held: Any) -> Any:
+        """Edited copies: one of each mutant in the buffer, and as many of the `selected` levels."""
+        rows = np.arange(self.mutants)
+        parents = [take(selected, rows % self.buffer_size), take(held, self.buffer_size + rows)]
+        return jax.device_get(_mutated(env, key, env.join_levels(parents), self.edits))
+
+    def _best(self, env: Env, levels: Any, outcomes: Outcomes, old: Any, places: slice) -> Any:
+        """The levels that win `places` in the buffer, from these and the `old` holders."""
+        if old is not None:
+            kept, after = take(old, places)
+            levels, outcomes = env.join_levels([levels, kept]), concatenate([outcomes, after])
+        levels = jax.device_get(levels)
+        last = _repeated(levels), self._hopeless(env, levels), outcomes.episodes == 0
+        best = best_first(self.scores(outcomes), *last)[: places.stop - places.start]
+        return take((levels, outcomes), best)
+
     def refresh(self, state: SFLState, key: jax.Array, env: Env, policy: Policy) -> Refreshed:
         keys = jax.random.split(key, 4)
         pool = refilled(state.pool, jax.random.fold_in(key, 4), env)
@@ -192,26 +219,30 @@ class SFL(Uniform):
                 stacklevel=2,
             )
         metrics = summarize("sampled", take(outcomes, slice(sample))) | {"unknown_levels": unknown}
+        held, after = jax.device_get(state.levels), None
         if state.refreshes > 0:
-            after = count_wins(env, policy, keys[2], state.levels, self.score_steps)
+            after = count_wins(env, policy, keys[2], held, self.score_steps)
             metrics, looks = metrics | _means(after, "after"), looks + len(after.wins)
-            if self.keep_buffer:
-                kept, after = take((jax.device_get(state.levels), after), slice(self.buffer_size))
-                levels, outcomes = env.join_levels([levels, kept]), concatenate([outcomes, after])
-        levels, scores = jax.device_get(levels), self.scores(outcomes)
-        last = _repeated(levels), self._hopeless(env, levels), outcomes.episodes == 0
-        best = best_first(scores, *last)[: self.buffer_size]
-        chosen = self._with_extras(env, take(levels, best))
+        old = (held, after) if self.keep_buffer and after is not None else None
+        levels, outcomes = self._best(env, levels, outcomes, old, slice(0, self.buffer_size))
+        metrics |= summarize("selected", outcomes)
+        if self.mutants:
+            children = self.children(jax.random.fold_in(key, 5), env, levels, held)
+            tried = count_wins(env, policy, jax.random.fold_in(key, 6), children, self.score_steps)
+            bred = self._best(env, children, tried, old, slice(self.buffer_size, self._chosen))
+            levels, outcomes = env.join_levels([levels, bred[0]]), concatenate([outcomes, bred[1]])
+            looks += len(tried.wins)
+        chosen = self._with_extras(env, levels)
         before = count_wins(env, policy, keys[3], chosen, self.score_steps)
-        metrics |= summarize("selected", take(outcomes, best)) | _means(before, "before")
-        scores = np.concatenate([scores[best], self.scores(before)[len(best) :]])
+        metrics |= _means(before, "before")
+        scores = np.concatenate([self.scores(outcomes), self.scores(before)[self._chosen :]])
         state = SFLState(chosen, before, jnp.asarray(scores), state.refreshes + 1, pool)
         state = jax.device_put(state)
         return Refreshed(state, metrics, screening + (looks + len(scores)) * self.score_steps)
 
     def buffer(self, state: SFLState, env: Env) -> Buffer:
         extras = self.extra_levels.names if isinstance(self.extra_levels, LevelSet) else ()
-        levels = LevelSet(env, state.levels, [*map(str, range(self.buffer_size)), *extras])
+        levels = LevelSet(env, state.levels, [*map(str, range(self._chosen)), *extras])
         outcomes = jax.device_get(state.outcomes)
         columns = {
             "level": levels.names,

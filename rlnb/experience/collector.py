@@ -101,11 +101,12 @@ def record(
 
 
 def advance(
-    env: Env, policy: Policy, key: jax.Array, actors: Actors, mode: Mode
+    env: Env, policy: Policy, key: jax.Array, actors: Actors, mode: Mode, noise: Any = None
 ) -> tuple[Actors, Transition, Episodes]:
     """One step of every environment. The caller restarts those that ended."""
     (act_key, env_key), actors = jax.random.split(key), spread(actors)
-    decision = policy.decide(act_key, actors.percept, actors.memory, mode)
+    noise = act_key if noise is None else spread(noise)
+    decision = policy.decide(noise, actors.percept, actors.memory, mode)
     actions = to_env_action(policy.spaces.action, decision.action)
     keys = jax.random.split(env_key, len(actions))
     state, step = jax.vmap(env.step)(keys, actors.env_state, actions)
@@ -128,14 +129,17 @@ def collect(
         levels, labels = queue.at(turn)
         return select(due, begin(env, policy, key, levels, task, labels), actors), turn + due
 
-    def step(carry: tuple[Actors, jax.Array], keys: jax.Array) -> tuple[Any, Any]:
-        actors, transition, episodes = advance(env, policy, keys[0], carry[0], "explore")
+    def step(carry: tuple[Actors, jax.Array], drawn: Any) -> tuple[Any, Any]:
+        keys, noise = drawn
+        actors, transition, episodes = advance(env, policy, keys[0], carry[0], "explore", noise)
         return spread((renew(keys[1], actors, carry[1], episodes.ended), (transition, episodes)))
 
-    keys = jax.random.split(key, (policy.learner.rollout_steps + 1, 2))
+    keys = jax.random.split(key, (policy.learner.rollout_steps + 1, 3))
+    noise = jax.vmap(lambda key: policy.learner.noise(policy.state, key, len(actors.label)))
     turn = jnp.zeros_like(actors.label)
     actors = actors.replace(percept=actors.percept.replace(task=turn + task))
     if restart is not False:
         actors, turn = renew(keys[0, 0], actors, turn, jnp.asarray(restart))
-    (after, _), (transitions, episodes) = jax.lax.scan(step, (actors, turn), keys[1:])
+    drawn = keys[1:, :2], noise(keys[1:, 2])
+    (after, _), (transitions, episodes) = jax.lax.scan(step, (actors, turn), drawn)
     return after, Rollout(transitions, actors.memory), episodes

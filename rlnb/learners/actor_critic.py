@@ -15,9 +15,15 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
+from jax.flatten_util import ravel_pytree
 
 from ..core.advantages import gae
-from ..core.distributions import Distribution, action_distribution, output_size
+from rlnb.core.distributions import (
+    Distribution,
+    action_distribution,
+    action_noise,
+    output_size,
+)
 from ..core.learner import Decision, Learner, Mode, Percept, Update
 from ..core.losses import Prediction, Target, explained_variance
 from ..core.options import checked, option
@@ -157,7 +163,9 @@ class ActorCriticLearner(Learner):
             limit = self.value_max_grad_norm
         make = OPTIMIZERS[self.optimizer] if isinstance(self.optimizer, str) else self.optimizer
         clip = optax.identity() if limit is None else optax.clip_by_global_norm(limit)
-        return optax.chain(clip, make(rate))
+        whole = optax.chain(clip, make(rate))
+        # These two treat every weight alike, and so can take all as one vector, in fewer steps.
+        return optax.flatten(whole) if self.optimizer in ("adam", "rmsprop") else whole
 
     def groups(self, params: Any) -> dict[str, Any]:
         """The weights, or their gradients, as the optimisers share them out."""
@@ -194,12 +202,18 @@ class ActorCriticLearner(Learner):
         policy = action_distribution(state.spaces.action, heads.policy, heads.log_std)
         return policy, heads.value, memory
 
+    def noise(self, state: ActorCriticState, key: jax.Array, rows: int) -> Any:
+        ours = type(self).act is ActorCriticLearner.act  # A subclass's own may need a real key.
+        return action_noise(state.spaces.action, key, rows) if ours else key
+
     def act(
         self, state: ActorCriticState, key: jax.Array, percept: Percept, memory: Any, mode: Mode
     ) -> Decision:
         obs, start = take((percept.obs, percept.start), None)
         policy, value, memory = self.forward(state, obs, memory, start)
-        action = policy.mode() if mode == "greedy" else policy.sample(seed=key)
+        drawn = jnp.issubdtype(key.dtype, jnp.floating)
+        noise = key if drawn else action_noise(state.spaces.action, key, len(percept.start))
+        action = policy.mode() if mode == "greedy" else policy.given(noise)
         return Decision(action[0], memory, Noted(policy.log_prob(action)[0], value[0], memory))
 
     def value(self, state: ActorCriticState, percept: Percept, memory: Any) -> jax.Array:
@@ -213,6 +227,10 @@ class ActorCriticLearner(Learner):
         def value_of(obs: Any, memory: Any) -> jax.Array:
             return self.forward(state, take(obs, None), memory, going_on)[1][0]
 
+        if steps.extras.memory is None and self.network is None and not self._shares_trunk:
+            # One large pass is quicker, and the compiler then drops the critic from the collector.
+            values = self.forward(state, steps.obs, None, steps.episode_start)[1]
+            steps = steps.replace(extras=steps.extras.replace(value=values))
         values, after = steps.extras.value, next_values(value_of, steps)
         endings = steps.terminated, steps.truncated
         advantages = gae(steps.reward, values, after, *endings, self.gamma, self.gae_lambda)
@@ -244,7 +262,7 @@ class ActorCriticLearner(Learner):
                 step = self.transform(progress, group).update
                 updates, optimizer[group] = step(gradients[group], optimizer[group], weights)
                 params |= optax.apply_updates(weights, updates)
-        norm = optax.tree.norm(gradients.get("actor", gradient))
+        norm = jnp.linalg.norm(ravel_pytree(gradients.get("actor", gradient))[0])
         metrics = metrics | {"loss": value, "grad_norm": norm}
         return state.replace(params=params, optimizer=optimizer), metrics
 

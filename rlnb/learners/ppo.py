@@ -16,6 +16,7 @@ from ..core.devices import spread
 from ..core.learner import Update
 from ..core.losses import Target, ppo_loss, standardize
 from ..core.options import option
+from ..core.shuffling import permutations
 from ..core.transition import Rollout
 from ..core.trees import take
 from .actor_critic import ActorCriticLearner, ActorCriticState, require_several
@@ -34,8 +35,7 @@ def require_even_split(count: int, minibatches: int, what: str) -> None:
 
 def shuffled_batches(key: jax.Array, count: int, epochs: int, minibatches: int) -> jax.Array:
     """Indices [epochs * minibatches, size], in which each epoch has each of `count` once."""
-    orders = jax.vmap(lambda key: jax.random.permutation(key, count))(jax.random.split(key, epochs))
-    return orders.reshape(epochs * minibatches, -1)
+    return permutations(key, epochs, count).reshape(epochs * minibatches, -1)
 
 # %% ../../nbs/api/learners/ppo.ipynb #939b5721
 class PPO(ActorCriticLearner):

@@ -18,9 +18,16 @@ from ..core.spaces import features, is_byte_image, map_space
 Activation = Literal["tanh", "relu", "elu", "silu"]
 
 # %% ../../nbs/api/networks/encoders.ipynb #c44bff1e
+def _narrow_product(x: jax.Array, kernel: jax.Array, *args: Any, **options: Any) -> jax.Array:
+    """`x @ kernel`. With few columns, a CPU finds the gradient far sooner for the transpose."""
+    rows: jax.Array = jax.lax.optimization_barrier(kernel.T)
+    return jnp.inner(x, rows)
+
+
 def dense(width: int, gain: float = math.sqrt(2), name: str | None = None) -> nn.Dense:
     """A linear layer with orthogonal weights of the given gain."""
-    return nn.Dense(width, kernel_init=nn.initializers.orthogonal(gain), name=name)
+    start, product = nn.initializers.orthogonal(gain), _narrow_product if 1 < width < 8 else None
+    return nn.Dense(width, kernel_init=start, dot_general=product, name=name)
 
 
 class MLP(nn.Module):

@@ -31,6 +31,11 @@ def unroll(
     return outputs, memory
 
 
+def _project(x: jax.Array, width: int) -> jax.Array:
+    """A linear layer on [time, rows, features], as one matrix: its gradient is then quicker."""
+    return nn.Dense(width, name="input")(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], width)
+
+
 def _orthogonal_gates(key: jax.Array, size: int, gates: int) -> jax.Array:
     return jnp.concatenate(list(jax.random.orthogonal(key, size, (gates,), jnp.float32)), 1)
 
@@ -56,7 +61,7 @@ class GRU(nn.Module):
             h = (1 - keep) * jnp.tanh(xn + reset * (hn + bias)) + keep * h
             return h, h
 
-        return unroll(cell, nn.Dense(3 * self.size, name="input")(x), memory, start)
+        return unroll(cell, _project(x, 3 * self.size), memory, start)
 
 # %% ../../nbs/api/networks/memory.ipynb #bbb46d7b
 class LSTM(nn.Module):
@@ -80,7 +85,7 @@ class LSTM(nn.Module):
             h = nn.sigmoid(o) * jnp.tanh(c)
             return (c, h), h
 
-        return unroll(cell, nn.Dense(4 * self.size, name="input")(x), memory, start)
+        return unroll(cell, _project(x, 4 * self.size), memory, start)
 
 
 RNNS: dict[str, type[GRU] | type[LSTM]] = {"gru": GRU, "lstm": LSTM}

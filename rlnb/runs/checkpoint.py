@@ -25,7 +25,7 @@ import safetensors.numpy
 from ..core.errors import CheckpointError
 from . import blocks
 
-FORMAT = 2
+FORMAT = 3
 FILES = ("run.json", "state.safetensors", "metrics.csv")
 
 # %% ../../nbs/api/runs/checkpoint.ipynb #b64b25b9
@@ -45,7 +45,7 @@ class DamagedError(CheckpointError):
 @cache
 def versions() -> dict[str, str]:
     """The versions that exact results depend on."""
-    names = ("rlnb", "jax", "jaxlib", "flax", "optax", "distrax", "numpy")
+    names = ("rlnb", "jax", "jaxlib", "flax", "optax", "numpy")
     found = {name: import_module(name).__version__ for name in names}
     return found | {"python": platform.python_version()}
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from ..core.arrays import from_named, to_named
+from ..core.arrays import flattened, from_named, to_named
 from ..core.errors import CheckpointError
 from ..core.normalizers import Normalizers
 from ..core.policy import Policy
@@ -118,6 +118,10 @@ def pack(recipe: Recipe, progress: Progress) -> Checkpoint:
 def unpack(recipe: Recipe, checkpoint: Checkpoint) -> Progress:
     """The progress in a checkpoint of `recipe`."""
     about, arrays, shapes = checkpoint.about, checkpoint.arrays, world_shapes(recipe)
+    # Before format 3, an actor-critic's optimiser kept an array for each of the network's.
+    arrays = flattened(
+        getattr(shapes.learner, "optimizer", None), arrays, "world/learner/optimizer"
+    )
     try:
         world = from_named(shapes, arrays, "world")
     except ValueError as error:

@@ -88,8 +88,8 @@ FAULTS = ("", "an observation", "an action", "a reward", "the loss", "the gradie
 def _broken(tree: Any, axes: int) -> jax.Array:
     """Whether any float is not finite, keeping the first `axes` axes."""
     floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
-    flags = ((~jnp.isfinite(x)).any(tuple(range(axes, x.ndim))) for x in floats)
-    return sum(flags, jnp.array(0)) > 0
+    flags = [~jnp.isfinite(x).reshape(*x.shape[:axes], -1) for x in floats]
+    return jnp.concatenate(flags, -1).any(-1) if flags else jnp.array(False)
 
 
 def first_fault(steps: Transition, update: Update) -> jax.Array:

@@ -93,10 +93,11 @@ def _preferences(policy: Policy, percept: Percept, memory: Any) -> dict[str, jax
         }
     obs, start = take((percept.obs, percept.start), None)
     parts: Any = learner.forward(policy.state, obs, memory, start)[0]
-    parts = getattr(parts, "distribution", parts)
+    if isinstance(space, gym.MultiBinary):
+        return {"probability": parts.probs[0, ..., 1]}
     if not isinstance(space, gym.Box):
         return {"probability": parts.probs[0]}
-    spread = jnp.stack([parts.loc[0] + n * parts.scale[0] for n in (-1, 0, 1)], 1)
+    spread = jnp.stack([parts.given(n)[0] for n in (-1, 0, 1)], 1)
     return {"spread": to_env_action(space, spread)}
 
 
