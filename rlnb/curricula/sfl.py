@@ -201,8 +201,9 @@ class SFL(Uniform):
             levels, outcomes = env.join_levels([levels, kept]), concatenate([outcomes, after])
         levels = jax.device_get(levels)
         last = _repeated(levels), self._hopeless(env, levels), outcomes.episodes == 0
-        best = best_first(self.scores(outcomes), *last)[: places.stop - places.start]
-        return take((levels, outcomes), best)
+        # Of equal scores, such as the 0 of levels always solved, the longest episodes come first.
+        best = best_first(-outcomes.episodes, -self.scores(outcomes), *last)
+        return take((levels, outcomes), best[: places.stop - places.start])
 
     def refresh(self, state: SFLState, key: jax.Array, env: Env, policy: Policy) -> Refreshed:
         keys = jax.random.split(key, 4)

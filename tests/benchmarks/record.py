@@ -4,6 +4,7 @@ import json
 import platform
 import resource
 import sys
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,19 @@ import psutil
 RESULTS = Path(__file__).parents[2] / "data" / "benchmarks"
 
 
-def peak_gigabytes() -> float:
-    """The most memory that this process has held."""
+def peak_gigabytes(maxrss: int | None = None) -> float:
+    """The most memory that this process has held, or another that gave its `ru_maxrss`."""
     unit = 1 if sys.platform == "darwin" else 1024
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9, 2)
+    return round((maxrss or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) * unit / 1e9, 2)
+
+
+def matmul_rate() -> float:
+    """Floating-point operations per second in JAX's best of 10 float32 products of side 2,048."""
+    import jax
+
+    x, product = jax.numpy.ones((2048, 2048)), jax.jit(lambda x: x @ x)
+    seconds = min(timeit.repeat(lambda: product(x).block_until_ready(), number=1, repeat=10))
+    return round(2 * len(x) ** 3 / seconds, -9)
 
 
 def machine() -> str:
