@@ -71,8 +71,18 @@ docs: $(VENV)/.dev
 	PYTHONPATH=nbs/_scripts $(BIN)/nbdev-docs --n-workers 0
 	$(BIN)/python nbs/_scripts/check_links.py _docs
 
-bench: $(VENV)/.core
-	$(BIN)/python tests/benchmarks/maze_speed.py
+# About 40 minutes. BENCH=--save stores the results for the benchmarks page.
+bench: $(VENV)/.core $(VENV)-rejax/.peer $(VENV)-sb3/.peer
+	$(BIN)/python tests/benchmarks/cartpole_speed.py $(VENV)-rejax/bin/python \
+		--sb3 $(VENV)-sb3/bin/python $(BENCH)
+	$(BIN)/python tests/benchmarks/maze_headline.py $(BENCH)
+
+PEER_rejax := rejax==0.1.3 gymnax==0.0.9
+PEER_sb3 := stable-baselines3
+$(VENV)-%/.peer:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $(PEER_$*)
+	touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("rlnb needs Python 3.11 or newer: make PYTHON=..." if sys.version_info < (3, 11) else 0)'

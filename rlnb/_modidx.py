@@ -1361,6 +1361,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'rlnb/learners/actor_critic.py'),
                                             'rlnb.learners.actor_critic._check_network': ( 'api/learners/actor_critic.html#_check_network',
                                                                                            'rlnb/learners/actor_critic.py'),
+                                            'rlnb.learners.actor_critic._decayed': ( 'api/learners/actor_critic.html#_decayed',
+                                                                                     'rlnb/learners/actor_critic.py'),
                                             'rlnb.learners.actor_critic.next_values': ( 'api/learners/actor_critic.html#next_values',
                                                                                         'rlnb/learners/actor_critic.py'),
                                             'rlnb.learners.actor_critic.require_several': ( 'api/learners/actor_critic.html#require_several',

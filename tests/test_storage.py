@@ -4,12 +4,15 @@ import hashlib
 import json
 import shutil
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, TINY, assert_same_run, python
+from jax.flatten_util import ravel_pytree
 
 import rlnb
+from rlnb.core.arrays import to_named
 from rlnb.runs.checkpoint import Checkpoint
 from rlnb.runs.folder import Folder
 
@@ -158,6 +161,24 @@ def test_format_1_opens_whole_and_trains_on(tmp_path):
     levels = rlnb.load_levels(FIXTURES / "format-1" / "buffer.safetensors", env=run.env)
     assert run.env.format_levels(levels) == expected["buffer"]
     assert rlnb.load(folder, step=512).step == 512 and run.train(progress=False).step == 1280
+
+
+def test_the_moments_of_format_1_are_joined_in_the_order_of_the_weights():
+    folder = FIXTURES / "format-1" / "run"
+    old = {k: x for k, x in Folder(folder).read().arrays.items() if "/mu/" in k}
+    state = rlnb.load(folder).policy.state
+    joined, unravel = state.optimizer["all"][1][0].mu, ravel_pytree(state.params)[1]
+    split = to_named(unravel(joined), "world/learner/optimizer/all/1/0/mu")
+    assert old.keys() == split.keys() and all(np.array_equal(old[k], split[k]) for k in old)
+
+
+def test_format_3_opens_with_its_mutants_and_trains_on(tmp_path):
+    expected = json.loads((FIXTURES / "format-3" / "expected.json").read_text())
+    run = rlnb.load(shutil.copytree(FIXTURES / "format-3" / "run", tmp_path / "run"))
+    assert (run.step, run.curriculum.mutants) == (704, 4)
+    assert run.env.format_levels(run.buffer_levels) == expected["buffer"]
+    norms = [np.linalg.norm(x) for x in jax.tree.leaves(run.policy.state)]
+    assert np.allclose(norms, expected["norms"]) and run.train(progress=False).step == 1280
 
 
 def test_format_2_opens_with_its_replay_in_blocks():

@@ -66,6 +66,14 @@ OPTIMIZERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def _decayed(optimizer: Any, share: Any) -> Any:
+    def update(gradient: Any, state: Any, params: Any) -> Any:
+        steps, state = optimizer.update(gradient, state, params)
+        return jax.tree.map(lambda x, w: x - share * w if w.ndim > 1 else x, steps, params), state
+
+    return optax.GradientTransformation(optimizer.init, update)
+
+
 def require_several(advantages: int) -> None:
     """Refuses to standardise advantages one at a time."""
     if advantages == 1:
@@ -103,6 +111,7 @@ class ActorCriticLearner(Learner):
     initial_log_std: float = option(default=0.0, traced=True)
     network: Callable[..., Any] | None = None
     optimizer: str | Callable[[Any], Any] = "adam"
+    weight_decay: float | None = option(default=None, low=0, traced=True)
     learn_std: bool = True
     normalize_reward: bool | None = None
     value_lr: float | None = option(default=None, low=0, traced=True)
@@ -164,8 +173,9 @@ class ActorCriticLearner(Learner):
         make = OPTIMIZERS[self.optimizer] if isinstance(self.optimizer, str) else self.optimizer
         clip = optax.identity() if limit is None else optax.clip_by_global_norm(limit)
         whole = optax.chain(clip, make(rate))
-        # These two treat every weight alike, and so can take all as one vector, in fewer steps.
-        return optax.flatten(whole) if self.optimizer in ("adam", "rmsprop") else whole
+        if self.optimizer in ("adam", "rmsprop"):
+            whole = optax.flatten(whole)  # They treat all weights alike, and one vector is quicker.
+        return whole if self.weight_decay is None else _decayed(whole, rate * self.weight_decay)
 
     def groups(self, params: Any) -> dict[str, Any]:
         """The weights, or their gradients, as the optimisers share them out."""
