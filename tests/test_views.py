@@ -59,7 +59,9 @@ def test_each_shipped_agent_is_tested_here():
 def test_the_views_of_a_curriculum(undrawn):
     run = rlnb.pretrained("maze-sfl")
     view = run.explore("test-mazes", "curriculum")
-    assert len(view["step"].options) == -(-run.step // (150 * run.learner.batch_size))
+    assert len(view["step"].options) == -(
+        -run.step // (run.curriculum.refresh_every * run.learner.batch_size)
+    )
     best = run.env.render_level(run.buffer_levels.level(0))
     assert np.array_equal(view.figure.axes[0].images[0].get_array(), best)
     assert move_each(view) == ["step"] and run.diagnose() == []

@@ -135,11 +135,11 @@ def collect(
         return spread((renew(keys[1], actors, carry[1], episodes.ended), (transition, episodes)))
 
     keys = jax.random.split(key, (policy.learner.rollout_steps + 1, 3))
-    noise = jax.vmap(lambda key: policy.learner.noise(policy.state, key, len(actors.label)))
     turn = jnp.zeros_like(actors.label)
     actors = actors.replace(percept=actors.percept.replace(task=turn + task))
     if restart is not False:
         actors, turn = renew(keys[0, 0], actors, turn, jnp.asarray(restart))
-    drawn = keys[1:, :2], noise(keys[1:, 2])
+    noise = jax.vmap(lambda key: policy.learner.noise(policy.state, key, len(turn)))(keys[1:, 2])
+    drawn = keys[1:, :2], noise
     (after, _), (transitions, episodes) = jax.lax.scan(step, (actors, turn), drawn)
     return after, Rollout(transitions, actors.memory), episodes

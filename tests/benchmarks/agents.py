@@ -16,7 +16,7 @@ from rlnb.cli import main
 from rlnb.runs.pretrained import pack_agent
 
 SETTINGS = {
-    "maze-sfl": "--set snapshot_every=6e6 --set log_every=1e5",
+    "maze-sfl": "--set snapshot_every=3e6 --set log_every=1e5",
     "swapped-owl": "--set snapshot_every=48e3 --set log_every=2000",
     "road-attention": "--set log_every=2e4",
     "fourbands-denoised": "",
