@@ -50,8 +50,9 @@ def _about_levels(table: pd.DataFrame, late: pd.Series) -> Iterator[str]:
             "No episode has succeeded, so there may be nothing to learn from. Start on easier "
             "levels, add a dense reward, or check that the environment reports success."
         )
-    if now["selected_learnability_mean"] < 0.02:
-        share = now["sampled_success_mean"]
+    share, learnable = now["sampled_success_mean"], table["selected_learnability_mean"].dropna()
+    mastered_late = share > 0.9 and (learnable >= 0.02).mean() > 0.5
+    if now["selected_learnability_mean"] < 0.02 and not mastered_late:
         state, cure = "either always or never solved", "ones in between"
         if not 0.1 <= share <= 0.9:
             state, cure = (
