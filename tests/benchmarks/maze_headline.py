@@ -55,8 +55,9 @@ def measure(name, preset, seed, options):
     row |= dict(zip(["worst_1", "worst_10", "all"], worst, strict=True))
     row |= {"scoring_steps": run.scoring_steps, "peak_gigabytes": memory}
     row |= {} if options else {"flops": flops(run)}
+    row |= {"test_mazes": named.success.mean().round(2).to_dict()}
     print(row, flush=True)
-    return row | {"test_mazes": named.success.mean().round(2).to_dict()}
+    return row
 
 
 def on_one_core(cores, *job):
