@@ -34,6 +34,8 @@ run.train(until=8 * 160, progress=False)
 for name, share in [("run_updates", 20 // 4)] + [("_play_on", 12 // 4)] * (sys.argv[1] == "maze"):
     # Each device's program holds its share of the rows, and exchanges results with the others.
     assert any(f"pred[{share}]" in x and "all-gather" in x for x in programs[name]), name
+# The network, too, sees a quarter of the 160 steps, and never all of them.
+assert all("f32[40,8]" in x and "f32[160,8]" not in x for x in programs["run_updates"])
 assert sys.argv[1] == "goal" or len(run.evaluate(episodes=8)) == 8
 
 with pytest.raises(ValueError, match="4 devices cannot share num_envs=6"):

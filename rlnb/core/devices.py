@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Devices', 'as_mesh', 'spans_processes', 'leads', 'using', 'current_mesh', 'tracing_for', 'spread', 'everywhere',
-           'gathered', 'agreed']
+           'joined', 'parted', 'gathered', 'agreed']
 
 # %% ../../nbs/api/core/devices.ipynb #abc842f7
 from collections.abc import Iterator, Sequence
@@ -110,6 +110,19 @@ def everywhere(mesh: Mesh, arrays: list[Any]) -> list[jax.Array]:
     whole = NamedSharding(mesh, PartitionSpec())
     copies = zip(*(jax.device_put(arrays, device) for device in mesh.local_devices), strict=True)
     return [jax.make_array_from_single_device_arrays(x[0].shape, whole, list(x)) for x in copies]
+
+# %% ../../nbs/api/core/devices.ipynb #5bca847a
+def joined(x: jax.Array) -> jax.Array:
+    """[time, rows, ...] as one batch [time * rows, ...], in the order that `parted` undoes."""
+    x = x if _traced_for.get() is None else x.swapaxes(0, 1)
+    return x.reshape(x.shape[0] * x.shape[1], *x.shape[2:])
+
+
+def parted(x: jax.Array, time: int, rows: int) -> jax.Array:
+    """A `joined` batch as [time, rows, ...] again."""
+    if _traced_for.get() is None:
+        return x.reshape(time, rows, *x.shape[1:])
+    return x.reshape(rows, time, *x.shape[1:]).swapaxes(0, 1)
 
 # %% ../../nbs/api/core/devices.ipynb #f78f429c
 def gathered(numbers: Sequence[int]) -> np.ndarray:

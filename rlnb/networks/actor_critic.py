@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from flax import struct
 from gymnasium import spaces as gym
 
+from ..core.devices import joined, parted
 from ..core.distributions import output_size
 from .encoders import MLP, Activation, dense
 from .memory import RNNS
@@ -43,12 +44,12 @@ class Trunk(nn.Module):
 
     @nn.compact
     def __call__(self, obs: Any, memory: Any, start: jax.Array) -> tuple[jax.Array, Any]:
-        batch = jax.tree.map(lambda x: x.reshape(start.size, *x.shape[2:]), obs)
+        batch = jax.tree.map(joined, obs)
         x = MLP(self.hidden, self.activation, name="hidden")(self.make_encoder()(batch))
         if self.rnn is not None:
             rnn = RNNS[self.rnn](self.rnn_size, name="rnn")
-            recalled, memory = rnn(x.reshape(*start.shape, -1), memory, start)
-            recalled = recalled.reshape(start.size, -1)
+            recalled, memory = rnn(parted(x, *start.shape), memory, start)
+            recalled = joined(recalled)
             mix = MLP(self.mix_hidden, self.activation, name="mix")
             x = mix(jnp.concatenate([x, recalled], -1)) if self.mix_hidden else recalled
         return x, memory
@@ -85,7 +86,7 @@ class ActorCritic(nn.Module):
 
         def head(name: str, x: jax.Array, width: int, gain: float) -> jax.Array:
             x = MLP(self.head_hidden, self.activation, name=f"{name}_hidden")(x)
-            return dense(width, gain, f"{name}_output")(x).reshape(*start.shape, width)
+            return parted(dense(width, gain, f"{name}_output")(x), *start.shape)
 
         if self.shared:
             actor, memory = trunk("trunk", memory)

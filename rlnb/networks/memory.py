@@ -13,6 +13,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from ..core.devices import joined, parted
 from ..core.trees import select
 
 # %% ../../nbs/api/networks/memory.ipynb #d51f14cf
@@ -33,7 +34,7 @@ def unroll(
 
 def _project(x: jax.Array, width: int) -> jax.Array:
     """A linear layer on [time, rows, features], as one matrix: its gradient is then quicker."""
-    return nn.Dense(width, name="input")(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], width)
+    return parted(nn.Dense(width, name="input")(joined(x)), *x.shape[:2])
 
 
 def _orthogonal_gates(key: jax.Array, size: int, gates: int) -> jax.Array:

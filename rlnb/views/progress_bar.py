@@ -136,8 +136,8 @@ class ProgressBar:
         self._worked = now - self._began - self._compiling
         if self._medium == "log" and 10 * step // self._budget > 10 * last // self._budget:
             print(self._text(last=step >= self._until), file=sys.stderr, flush=True)
-        if now - self._draws[-1] > 0.2:
+        if now - self._draws[-1] > (1 if self._medium == "notebook" else 0.2):
             self._draw()
         if self._medium == "notebook" and self._metrics and now >= self._curves_due:
             self._curves.show("text/html", curves_svg(self._metrics()), "<Training curves>")
-            self._curves_due = now + max(0.5, 50 * (time.perf_counter() - now))
+            self._curves_due = now + max(2.0, 50 * (time.perf_counter() - now))

@@ -34,7 +34,7 @@ run = rlnb.preset("cartpole-ppo", steps=1e8, log_every=1024, epochs=1, minibatch
 run.train(2000 * 1024, progress=False)
 for _ in range(3):
     spent, began = [], time.perf_counter()
-    run.train(run.step + 1_000_000)
+    run.train(run.step + 2_000_000)
     seconds = time.perf_counter() - began
     results.append({"seconds": round(seconds, 2), "drawing_share": round(sum(spent) / seconds, 4)})
 with open("results.json", "w") as file:

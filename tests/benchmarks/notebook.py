@@ -28,7 +28,7 @@ steps = 1024 * round(3 * 200 / (time.perf_counter() - began))
 """
 COMPARE = """
 rates = {"live": [], "plain": []}
-for kind in ["live", "plain", "plain", "live"] * 2:
+for kind in ["live", "plain", "plain", "live"] * 8:
     began = time.perf_counter()
     run.train(run.step + steps, progress=kind == "live")
     rates[kind].append(round(steps / (time.perf_counter() - began)))
