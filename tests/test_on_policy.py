@@ -52,6 +52,9 @@ def test_probe(learner, path, probe):
     env, holds = PROBES[probe]
     source = env if path == "compiled" else lambda: rlnb.to_gymnasium(env)
     options = SMALL | (MEMORY if probe == "recall" else {})
+    if (learner, probe) == (rlnb.PPO, "recall"):
+        # With 16 gradient steps for each rollout, the usual rate can wreck a memory once learnt.
+        options["lr"] = 0.003
     # A clipped Gaussian is best centred on its target only once it is narrow, and VPG's one Adam
     # step for each update narrows it slowly.
     slow = probe == "limit" or (learner, probe) == (rlnb.VPG, "bounds")
