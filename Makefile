@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# For Python 3.13 and later: settings.ini says why.
+DM_CONTROL := --no-deps 'dm_control>=1.0.54'
 export PATH := $(abspath $(BIN)):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -59,6 +61,7 @@ test-colab: wheel
 test-newest:
 	$(PYTHON_3_13) -m venv $(VENV)-newest
 	$(NEWEST)/python -m pip install --quiet --editable '.[dev]'
+	$(NEWEST)/python -m pip install --quiet $(DM_CONTROL)
 	$(NEWEST)/python -m pip install --quiet --upgrade --no-warn-conflicts jax flax optax distrax
 	PATH=$(abspath $(NEWEST)):$$PATH $(NEWEST)/pytest -n 2 --dist worksteal $(TESTS)
 
@@ -95,4 +98,5 @@ $(VENV)/.core: settings.ini pyproject.toml setup.py | $(BIN)/python
 # One stamp for each extra of settings.ini.
 $(VENV)/.%: settings.ini pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(if $(filter dev dmc,$*),$(BIN)/python -m pip install --quiet $(DM_CONTROL))
 	touch $@ $(VENV)/.core

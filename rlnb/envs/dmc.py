@@ -40,7 +40,10 @@ def _no_opengl(error: Exception) -> ImportError:
 
 def _suite() -> Any:
     if find_spec("dm_control") is None:
-        raise ImportError("The dmc: tasks need dm_control. In rlnb's clone: pip install '.[dmc]'")
+        raise ImportError(
+            "The dmc: tasks need dm_control. In rlnb's clone: pip install '.[dmc]', "
+            "and from Python 3.13 also: pip install --no-deps dm_control"
+        )
     chosen = any(os.environ.get(name) for name in ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"))
     if sys.platform == "linux" and not chosen:
         # dm_control would pick a backend that needs a screen.
