@@ -142,6 +142,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'rlnb.core.compiling._Visits': ('api/core/compiling.html#_visits', 'rlnb/core/compiling.py'),
                                      'rlnb.core.compiling._build': ('api/core/compiling.html#_build', 'rlnb/core/compiling.py'),
                                      'rlnb.core.compiling._compile': ('api/core/compiling.html#_compile', 'rlnb/core/compiling.py'),
+                                     'rlnb.core.compiling._digest': ('api/core/compiling.html#_digest', 'rlnb/core/compiling.py'),
                                      'rlnb.core.compiling._holds_user_code': ( 'api/core/compiling.html#_holds_user_code',
                                                                                'rlnb/core/compiling.py'),
                                      'rlnb.core.compiling._is_traced': ('api/core/compiling.html#_is_traced', 'rlnb/core/compiling.py'),

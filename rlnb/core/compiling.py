@@ -96,7 +96,7 @@ def current_code() -> Iterator[None]:
     finally:
         _visits.depth -= 1
 
-# %% ../../nbs/api/core/compiling.ipynb #303302ce
+# %% ../../nbs/api/core/compiling.ipynb #9a0398b4
 class _Program(NamedTuple):
     run: Callable[..., Any]
     """Takes the traced leaves and returns the leaves of the result."""
@@ -104,7 +104,7 @@ class _Program(NamedTuple):
 
 
 _by_arguments: OrderedDict[Hashable, Any] = OrderedDict()
-_by_text: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
+_by_text: OrderedDict[Hashable, Any] = OrderedDict()
 
 
 def _remember(cache: OrderedDict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:
@@ -124,6 +124,20 @@ def _compile(name: str, run: Any, lowered: Any) -> Any:
     if (sizes := future.result().memory_analysis()) is not None:
         require_memory(sizes.temp_size_in_bytes + sizes.output_size_in_bytes, name)
     return run
+
+
+def _digest(lowered: Any) -> bytes | None:
+    """Equal for programs that compute the same. None where that cannot be told."""
+    # Python callbacks are not in a program's text. Nor, in newer JAX, are its large constants.
+    text = lowered.as_text()
+    constants = getattr(getattr(lowered, "_lowering", None), "const_args", None)
+    if "callback" in text or constants is None or len(constants) != text.count("jax.const "):
+        return None
+    digest = hashlib.sha256(text.encode())
+    for x in constants:
+        is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(x) if is_key else x).tobytes())
+    return digest.digest()
 
 
 def _build(
@@ -148,12 +162,13 @@ def _build(
     traced = run.trace(*arrays)
     require_memory(count_bytes(traced.out_info), name)
     lowered = traced.lower()
-    text = lowered.as_text()
-    # Python callbacks and hoisted constants are part of a program but not of its text.
-    if "callback" in text or getattr(jax.config, "jax_use_simplified_jaxpr_constants", False):
+    if (digest := _digest(lowered)) is None:
         return _Program(_compile(name, run, lowered), structures[0])
-    key = (hashlib.sha256(text.encode()).digest(), str(traced.jaxpr.in_avals), plain, mesh)
-    return _Program(_remember(_by_text, key, lambda: _compile(name, run, lowered)), structures[0])
+    key = (digest, str(traced.jaxpr.in_avals), plain, mesh)
+    if key in _by_text and _digest(_by_text[key][1]) != digest:
+        del _by_text[key]  # It shares memory with an array that has since been changed in place.
+    known, _ = _remember(_by_text, key, lambda: (_compile(name, run, lowered), lowered))
+    return _Program(known, structures[0])
 
 # %% ../../nbs/api/core/compiling.ipynb #160c49c3
 class compiled(Generic[Arguments, Result]):
