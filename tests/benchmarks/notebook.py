@@ -24,11 +24,11 @@ run = rlnb.preset("cartpole-ppo", steps=1e8, log_every=1024, epochs=1, minibatch
 run.train(2000 * 1024, progress=False)
 began = time.perf_counter()
 run.train(run.step + 200 * 1024, progress=False)
-steps = 1024 * round(3 * 200 / (time.perf_counter() - began))
+steps = 1024 * round(12 * 200 / (time.perf_counter() - began))
 """
 COMPARE = """
 rates = {"live": [], "plain": []}
-for kind in ["live", "plain", "plain", "live"] * 8:
+for kind in ["live", "plain", "plain", "live"] * 4:
     began = time.perf_counter()
     run.train(run.step + steps, progress=kind == "live")
     rates[kind].append(round(steps / (time.perf_counter() - began)))
