@@ -43,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rlnb", description="Reinforcement learning in JAX.")
     parser.add_argument("--version", action="version", version=rlnb.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    demo = commands.add_parser("demo", help="train a maze agent in two minutes, and write a report")
+    demo = commands.add_parser("demo", help="train a maze agent in minutes, and write a report")
     train = commands.add_parser("train", help="train a preset, or resume it")
     train.add_argument("preset", help="a shipped preset's name, or a TOML file")
     resume = commands.add_parser("resume", help="go on with a saved run or sweep")
