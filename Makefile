@@ -59,9 +59,7 @@ test-colab: wheel
 
 # The second install goes past the caps of gymnax, which would hold JAX back.
 test-newest:
-	$(PYTHON_3_13) -m venv $(VENV)-newest
-	$(NEWEST)/python -m pip install --quiet --editable '.[dev]'
-	$(NEWEST)/python -m pip install --quiet $(DM_CONTROL)
+	$(MAKE) PYTHON=$(PYTHON_3_13) VENV=$(VENV)-newest $(VENV)-newest/.dev
 	$(NEWEST)/python -m pip install --quiet --upgrade --no-warn-conflicts jax flax optax distrax
 	PATH=$(abspath $(NEWEST)):$$PATH $(NEWEST)/pytest -n 2 --dist worksteal $(TESTS)
 

@@ -126,7 +126,10 @@ def test_every_view_of_a_shipped_agent_is_drawn(name):
 OTHERS = {
     "continuous": lambda: ("Pendulum", rlnb.PPO(hidden=(4,))),
     "soft": lambda: ("Pendulum", rlnb.SAC(hidden=(4,), buffer_size=1000)),
-    "host": lambda: ("gymnasium:CartPole-v1", rlnb.DQN(hidden=(4,), buffer_size=1000)),
+    "host": lambda: (  # A level seeds the environment, so only the agent can vary an episode.
+        "gymnasium:CartPole-v1",
+        rlnb.DQN(hidden=(4,), buffer_size=1000, eval_epsilon=0.5),
+    ),
     "door": lambda: (rlnb.make("DoorKey", size=5, sparse=True), rlnb.PPO(hidden=(4,))),
     "replay": lambda: (
         rlnb.wrappers.TimeLimit(rlnb.make("Maze", size=5, walls=3, max_steps=16), 12),
@@ -148,4 +151,6 @@ def test_other_kinds_of_run_can_be_explored(name):
         assert "stage" in move_each(explorer["values"], but=["level"])
         assert any("K" in row for row in explorer["editor"].board.rows)
     if name == "replay":
-        assert len(explorer["curriculum"]["step"].options) > 4
+        steps = [step for _, step in explorer["curriculum"]["step"].options]
+        assert steps == list(range(512, 4097, 512))
+        assert move_each(explorer["curriculum"]) == ["step"]

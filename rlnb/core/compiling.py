@@ -126,11 +126,14 @@ def _compile(name: str, run: Any, lowered: Any) -> Any:
     return run
 
 
+def _constants(lowered: Any) -> Any:
+    return getattr(getattr(lowered, "_lowering", None), "const_args", None)
+
+
 def _digest(lowered: Any) -> bytes | None:
     """Equal for programs that compute the same. None where that cannot be told."""
     # Python callbacks are not in a program's text. Nor, in newer JAX, are its large constants.
-    text = lowered.as_text()
-    constants = getattr(getattr(lowered, "_lowering", None), "const_args", None)
+    text, constants = lowered.as_text(), _constants(lowered)
     if "callback" in text or constants is None or len(constants) != text.count("jax.const "):
         return None
     digest = hashlib.sha256(text.encode())
@@ -165,7 +168,7 @@ def _build(
     if (digest := _digest(lowered)) is None:
         return _Program(_compile(name, run, lowered), structures[0])
     key = (digest, str(traced.jaxpr.in_avals), plain, mesh)
-    if key in _by_text and _digest(_by_text[key][1]) != digest:
+    if key in _by_text and _constants(lowered) and _digest(_by_text[key][1]) != digest:
         del _by_text[key]  # It shares memory with an array that has since been changed in place.
     known, _ = _remember(_by_text, key, lambda: (_compile(name, run, lowered), lowered))
     return _Program(known, structures[0])

@@ -119,3 +119,7 @@ class Curriculum(Options, ABC):
     def buffer(self, state: Any, env: Env) -> Buffer | None:
         """The levels held, best first, if this curriculum holds any."""
         return None
+
+    def buffer_drifts(self, env: Env, learner: Learner) -> bool:
+        """Whether the buffer changes between refreshes, so that views sample it more often."""
+        return self.refresh_period(env, learner) is None

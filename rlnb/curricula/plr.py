@@ -140,6 +140,9 @@ class PLR(Uniform):
             "unknown_share": 1 - known.mean(),
         }
 
+    def buffer_drifts(self, env: Env, learner: Learner) -> bool:
+        return True
+
     def buffer(self, state: PLRState, env: Env) -> Buffer | None:
         order = np.argsort(state.buffer.ranks())[: int(state.buffer.size)]
         if not len(order):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_PAGES', 'LEVELS_PER_PAGE', 'Pages', 'thinned', 'top_of', 'Album']
 
-# %% ../../nbs/api/runs/album.ipynb #d5f90506
+# %% ../../nbs/api/runs/album.ipynb #93257fc3
 import hashlib
 import json
 import os
@@ -23,11 +23,12 @@ import safetensors.numpy
 
 from ..core.arrays import to_named
 from ..core.pacing import next_multiple
-from ..curricula.contract import Buffer, Curriculum
+from ..curricula.contract import Buffer
 from ..envs.levels import LevelSet, levels_from_named
 from .progress import Progress
 from .recipe import Recipe
 from .settings import flat_settings
+from .work import page_period
 
 MOST_PAGES, LEVELS_PER_PAGE = 64, 12
 Pages = dict[int, Buffer]
@@ -48,13 +49,12 @@ def top_of(buffer: Buffer) -> Buffer:
     table = buffer.table.head(LEVELS_PER_PAGE)[list(buffer.captions)]
     return Buffer(levels, table.astype(float), buffer.captions)
 
-# %% ../../nbs/api/runs/album.ipynb #4d036179
+# %% ../../nbs/api/runs/album.ipynb #cbd98d77
 class Album:
     """Pages by step: those taken in this process, and those in a folder."""
 
     def __init__(self, recipe: Recipe, step: int = 0) -> None:
         self.recipe, self.pages, self._looked = recipe, Pages(), step
-        self._wanted = type(recipe.curriculum).buffer is not Curriculum.buffer
         parts = ("env", "learner", "curriculum", "seed")
         about = {k: x for k, x in flat_settings(recipe).items() if k in parts}
         self._mark = hashlib.sha256(repr(sorted(about.items())).encode()).hexdigest()
@@ -62,10 +62,10 @@ class Album:
     def look(self, progress: Progress) -> bool:
         """Takes a page if one is due, and says whether it did."""
         recipe, clock = self.recipe, progress.clock
-        if not self._wanted or clock.step in self.pages:
+        if not recipe.holds_levels or clock.step in self.pages:
             return False
-        if recipe.curriculum.refresh_period(recipe.env, recipe.learner) is None:
-            due = clock.step >= next_multiple(self._looked, max(1, clock.budget // 32))
+        if (period := page_period(recipe, clock)) is not None:
+            due = clock.step >= next_multiple(self._looked, period)
         else:
             due = clock.last_refresh == clock.updates
         self._looked = clock.step
@@ -102,7 +102,7 @@ class Album:
         return thinned({at: page for at, page in found.items() if at <= step})
 
     def _read(self, path: Path) -> Pages:
-        if not self._wanted or not path.is_file():
+        if not self.recipe.holds_levels or not path.is_file():
             return {}
         try:
             with safetensors.safe_open(path, "numpy") as file:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['usual_levels', 'policies_of', 'pages_of', 'views_of', 'explore', 'summary_of']
 
-# %% ../../nbs/api/runs/exploring.ipynb #474dcdd6
+# %% ../../nbs/api/runs/exploring.ipynb #56380dc1
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ..analysis.evaluation import Levels
+from ..core.arrays import to_named
 from ..core.errors import suggest
 from ..core.learner import Learner
 from ..core.policy import Policy
@@ -29,6 +30,7 @@ from ..learners.owl import OWL
 from ..networks.attention import EntityAttention
 from .album import Pages, top_of
 from .progress import unpack
+from .settings import digest
 from ..views import insides
 from ..views.curriculum import curriculum_view, failures_view
 from ..views.editor import Editor
@@ -40,7 +42,12 @@ from ..views.widgets import Explorer, Shown
 if TYPE_CHECKING:
     from rlnb.runs.run import Run
 
-# %% ../../nbs/api/runs/exploring.ipynb #be69e24d
+# %% ../../nbs/api/runs/exploring.ipynb #8beb8934
+def _without_repeats(levels: LevelSet) -> LevelSet:
+    marks = [digest(to_named(levels.level(row), "level")) for row in range(len(levels))]
+    return levels[sorted(map(marks.index, set(marks)))]
+
+
 def usual_levels(run: "Run") -> LevelSet:
     """Up to 50 of each set that the run names, then some of its buffer, then random ones."""
     env, batches, names = run.env, [], list[str]()
@@ -49,7 +56,7 @@ def usual_levels(run: "Run") -> LevelSet:
     sets += [("buffer ", buffer.levels[:8])] if (buffer := run._buffer()) else []
     if not (sets and env.costly_levels):
         solvable = env.has("is_solvable") and not env.costly_levels
-        sets.append(("random ", env.sample_levels(4, solvable=solvable)))
+        sets.append(("random ", _without_repeats(env.sample_levels(4, solvable=solvable))))
     for prefix, levels in sets:
         with suppress(ValueError):  # Levels of an eval_env may not fit the run's own.
             if prefix or not set(levels.names) <= set(names):

@@ -99,6 +99,11 @@ class Recipe(Options):
         return self.eval_env if isinstance(self.eval_env, Env) else self.env
 
     @property
+    def holds_levels(self) -> bool:
+        """Whether the curriculum has a buffer."""
+        return type(self.curriculum).buffer is not Curriculum.buffer
+
+    @property
     def log_period(self) -> int:
         """The steps between rows of metrics."""
         return self.log_every or max(1, self.steps // 2000)
