@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 CURVES = {
     "learnability": {"buffer": "buffer_learnability_before", "random": "sampled_learnability_mean"},
     "success": {"buffer": "buffer_success_before", "random": "sampled_success_mean"},
-    "mean score of the buffer": {"buffer": "buffer_score"},
+    "mean buffer score": {"buffer": "buffer_score"},
     "return in training": {"training": "episode_return"},
 }
 
