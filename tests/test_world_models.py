@@ -62,7 +62,7 @@ def test_updates_tests_videos_and_saves_each_keep_their_period(tmp_path):
     metrics = run.train(progress=False).metrics.set_index("step")
     assert metrics.model_loss.dropna().index.tolist() == [10, 30, 50, 70, 90, 110]
     assert metrics.actor_loss.dropna().index.tolist() == [10, 40, 70, 100]
-    assert metrics["eval/episode_return"].dropna().index.tolist() == [40, 80, 120]
+    assert metrics["eval/random/episode_return"].dropna().index.tolist() == [40, 80, 120]
     for name in ("episode", "reconstructions", "imagination"):
         assert {path.stem for path in run.dir.glob(f"videos/{name}/*.gif")} == {
             f"step-{step}" for step in (50, 100, 120)

@@ -14,7 +14,7 @@ import pandas as pd
 # With any of these columns the levels change through training, and returns need not rise.
 CHANGING = ("task", "stage", "buffer_share", "buffer_score")
 WANTED = ["success", "episode_return", "entropy", "kl", "explained_variance", "unknown_share"]
-WANTED += ["sampled_success_mean", "selected_learnability_mean", *CHANGING]
+WANTED += ["sampled_success_mean", "selected_learnability_mean", "episode_length", *CHANGING]
 
 # %% ../../nbs/api/analysis/diagnosis.ipynb #5dfef53b
 class Advice(list[str]):
@@ -83,7 +83,9 @@ def _about_learner(table: pd.DataFrame, late: pd.Series, stuck: bool) -> Iterato
             f"Updates have moved the policy too far (KL {kl:.2g}, where 0.01 is usual). Lower lr, "
             "or use fewer epochs."
         )
-    never = _highest(table["explained_variance"], 10) < 0.05 and not late["success"] > 0.9
+    # A solved task may have left nothing to predict: if it is short, or was solved all along.
+    plain = late["success"] > 0.9 and (late["episode_length"] < 10 or table["success"].mean() > 0.9)
+    never = _highest(table["explained_variance"], 10) < 0.05 and not plain
     if never or (stuck and late["explained_variance"] < 0.05):
         yield (
             "The critic explains none of the returns. Try normalize_obs=True and "
@@ -99,7 +101,8 @@ def diagnose(metrics: pd.DataFrame) -> Advice:
     table = metrics.reindex(columns=WANTED).astype(float)
     late, (first, last) = table.tail(len(table) // 4).mean(), _ends(table["episode_return"])
     stuck = len(first) > 0 and not _above(last, first) and not late["success"] > 0.9
-    advice = Advice([*_about_levels(table, late), *_about_learner(table, late, stuck)])
+    of_levels, of_learner = [*_about_levels(table, late)], [*_about_learner(table, late, stuck)]
+    advice = Advice(of_levels + of_learner)
     if len(first) == 0 or table[list(CHANGING)].notna().any(axis=None):
         return advice
     best = _highest(table["episode_return"], 10)
@@ -109,7 +112,8 @@ def diagnose(metrics: pd.DataFrame) -> Advice:
             f"Returns have fallen from {best:.3g} to {last.mean():.3g}. Lower lr or "
             "final_lr_fraction, and keep earlier agents with snapshot_every."
         )
-    elif stuck and not advice:
+    # Where returns differ there is something to learn from, so the levels are not the whole story.
+    elif stuck and not of_learner and (not of_levels or table["episode_return"].nunique() > 1):
         advice.append(
             f"Returns have not improved on {first.mean():.3g}. Train for longer, try an lr three "
             "times higher and lower, and watch an episode with run.explore()."
