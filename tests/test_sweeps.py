@@ -20,6 +20,23 @@ def tiny_sweep(task, **options):
     return rlnb.sweep(run.env, run.learner, run.curriculum, **settings | QUIET | options)
 
 
+def test_resuming_is_said_once_and_hides_nothing_that_the_user_prints(
+    tmp_path, capsys, monkeypatch
+):
+    class Talkative(rlnb.Tracker):
+        def check(self, run):
+            print("checked", run.seed)
+
+    settings = {"steps": 64, "seeds": 2, "dir": tmp_path, "until": 0, "trackers": Talkative()}
+    rlnb.sweep(rlnb.probes.Constant(), SMALL, **settings)
+    assert capsys.readouterr().out == "checked 0\nchecked 1\n"
+    monkeypatch.setattr("rlnb.runs.trainer.versions", lambda: {"rlnb": "later"})
+    rlnb.sweep(rlnb.probes.Constant(), SMALL, **settings)
+    *own, said = capsys.readouterr().out.splitlines()
+    assert own == ["checked 0", "checked 1"] and said.startswith("Resuming the sweep")
+    assert f"It was saved with rlnb {rlnb.__version__}," in said
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_a_member_agrees_with_the_same_run_alone(task, tmp_path):
     options = {"eval_every": 200, "eval_random_levels": 2} if task == "maze" else {}

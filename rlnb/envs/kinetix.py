@@ -34,7 +34,7 @@ from rlnb.envs.kinetix_scenes import (
     static_params,
 )
 from .levels import LevelSet
-from .wrappers import Wrapper
+from .wrappers import innermost
 
 # %% ../../nbs/api/envs/kinetix.ipynb #304b527e
 @cache
@@ -211,9 +211,7 @@ def from_size(size: str, **options: Any) -> Kinetix:
 
 def read_levels(texts: dict[str, tuple[str, str]], env: Env | None) -> LevelSet:
     """The levels in `{name: (JSON, where it came from)}`, for `env` or the smallest size."""
-    inner = env
-    while isinstance(inner, Wrapper):
-        inner = inner.env
+    inner = None if env is None else innermost(env)
     if inner is not None and not isinstance(inner, Kinetix):
         raise ValueError(f"These are levels of Kinetix, which {env!r} cannot play.")
     if inner is None:

@@ -7,7 +7,6 @@ __all__ = ['LEVELS_FORMAT', 'LevelSet', 'levels_from_named', 'read_level_arrays'
 
 # %% ../../nbs/api/envs/levels.ipynb #927591fe
 import json
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -19,7 +18,7 @@ import safetensors.numpy
 
 from ..core.arrays import from_named, to_named
 from ..core.errors import suggest
-from ..core.files import PathLike
+from ..core.files import PathLike, write_whole
 from ..core.options import Static
 from ..core.pictures import card_html, gallery_html, picture_grid
 from ..core.trees import count_rows, take
@@ -98,13 +97,7 @@ class LevelSet:
             data = safetensors.numpy.save(to_named(self.arrays, "level"), about)
         else:
             data = self.env.format_levels(self).encode()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            partial.write_bytes(data)
-            return partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        return write_whole(path, data)
 
     def __repr__(self) -> str:
         more = ", …" if len(self) > 6 else ""

@@ -8,7 +8,6 @@ __all__ = ['MOST_PAGES', 'LEVELS_PER_PAGE', 'Pages', 'thinned', 'top_of', 'Album
 # %% ../../nbs/api/runs/album.ipynb #93257fc3
 import hashlib
 import json
-import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -22,6 +21,7 @@ import safetensors
 import safetensors.numpy
 
 from ..core.arrays import to_named
+from ..core.files import write_whole
 from ..core.pacing import next_multiple
 from ..curricula.contract import Buffer
 from ..envs.levels import LevelSet, levels_from_named
@@ -101,6 +101,10 @@ class Album:
         found = ({} if folder is None else self._read(folder / "album.safetensors")) | self.pages
         return thinned({at: page for at, page in found.items() if at <= step})
 
+    def take_from(self, folder: Path, step: int) -> None:
+        """Holds the folder's pages up to `step`, for a run that is detached from it."""
+        self.pages = self.up_to(step, folder)
+
     def _read(self, path: Path) -> Pages:
         if not self.recipe.holds_levels or not path.is_file():
             return {}
@@ -129,11 +133,8 @@ class Album:
         for step, page in pages.items():
             arrays |= to_named(page.levels.arrays, str(step))
             about[step] = {"names": page.levels.names, "table": page.table.to_dict("list")}
-        partial = folder / f".album.{os.getpid()}"
+        notes = {"run": self._mark, "pages": json.dumps(about)}
         try:
-            notes = {"run": self._mark, "pages": json.dumps(about)}
-            partial.write_bytes(safetensors.numpy.save(arrays, notes))
-            partial.replace(folder / "album.safetensors")
+            write_whole(folder / "album.safetensors", safetensors.numpy.save(arrays, notes))
         except OSError as error:
             warnings.warn(f"The buffer's album could not be saved: {error}", stacklevel=2)
-            partial.unlink(missing_ok=True)

@@ -25,6 +25,7 @@ from ..envs.host import HostEnv
 from ..envs.levels import LevelSet
 from ..envs.maze import Maze
 from ..envs.road import Road
+from ..envs.wrappers import innermost
 from ..learners.dreamer import DreamerV1
 from ..learners.owl import OWL
 from ..networks.attention import EntityAttention
@@ -35,7 +36,6 @@ from ..views import insides
 from ..views.curriculum import curriculum_view, failures_view
 from ..views.editor import Editor
 from ..views.scrubber import scrubber
-from ..views.senses import innermost
 from ..views.summary import parameter_counts
 from ..views.widgets import Explorer, Shown
 

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from ..analysis.trajectories import rollout
+from ..core.files import write_whole
+from ..core.pictures import png
 from ..core.seeds import key_for
 from .recipe import Recipe
-from .trackers import png
 from .update import World
 from ..views.video import Video, side_by_side
 
@@ -61,6 +62,4 @@ def write_medium(folder: Path, step: int, name: str, medium: Medium) -> None:
     """Writes a video or a picture under a run's `folder`."""
     home = folder / "videos" / (re.sub(r"[^\w-]", "_", name) or "_")
     suffix, data = (".gif", medium.gif()) if isinstance(medium, Video) else (".png", png(medium))
-    home.mkdir(parents=True, exist_ok=True)
-    (partial := home / ".partial").write_bytes(data)
-    partial.replace(home / f"step-{step}{suffix}")
+    write_whole(home / f"step-{step}{suffix}", data)

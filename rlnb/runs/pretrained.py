@@ -39,7 +39,7 @@ def open_agent(path: Path, step: float | None = None) -> Run:
     if step is not None:
         shelf.read_snapshot(int(step))  # So that an error names the agent, and not the scratch.
     run = load(shelf.path, step)
-    run._album.pages = run._album.up_to(run.step, shelf.path)
+    run._album.take_from(shelf.path, run.step)
     run._trainer.folder, run._shelf, run.name = None, shelf, path.stem
     return run
 

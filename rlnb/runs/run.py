@@ -334,5 +334,6 @@ def load(
     home, stamp = (folder, stamp) if at is None else (None, None)
     run._equip(Trainer(recipe, progress, home, stamp, devices), trackers, callbacks)
     run._weights_only = checkpoint.about.get("weights_only", False)
-    run._album.pages = {} if at is None else run._album.up_to(run.step, folder.path)
+    if at is not None:
+        run._album.take_from(folder.path, run.step)
     return run

@@ -6,12 +6,9 @@
 __all__ = ['FORMAT', 'Roster', 'read_roster', 'write_roster', 'Sweep', 'sweep', 'load_sweep']
 
 # %% ../../nbs/api/runs/sweeps.ipynb #4c227f3b
-import io
 import json
-import re
 import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import redirect_stdout
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -19,7 +16,7 @@ from typing import Any, NamedTuple, Self
 from ..core.compiling import current_code
 from ..core.devices import Devices
 from ..core.errors import CheckpointError
-from ..core.files import PathLike, read_text
+from ..core.files import PathLike, read_text, write_whole
 from ..core.learner import Learner
 from ..core.options import checked
 from ..core.pacing import listening
@@ -33,6 +30,7 @@ from .grid import as_seeds, expand, member_name
 from .jobs import check_executor, run_jobs
 from .run import Run, load
 from .scores import Labels
+from .trainer import resuming_together
 from ..views.progress_bar import ProgressBar
 
 FORMAT = 1
@@ -75,10 +73,9 @@ def read_roster(folder: Folder) -> Roster | None:
 
 def write_roster(folder: Folder, roster: Roster) -> None:
     """Writes the roster, whole or not at all."""
+    text = json.dumps({"format": FORMAT} | roster._asdict(), indent=1)
     with folder.locked():
-        partial = folder.path / ".sweep.json"
-        partial.write_text(json.dumps({"format": FORMAT} | roster._asdict(), indent=1))
-        partial.replace(folder.path / "sweep.json")
+        write_whole(folder.path / "sweep.json", text.encode())
 
 # %% ../../nbs/api/runs/sweeps.ipynb #11aaa3be
 class Sweep(Comparison):
@@ -206,7 +203,7 @@ def sweep(
     roster = Roster([x.labels for x in settings], seeds, of_env, width or usual_width(count))
     if folder is not None:
         _require_room(folder, old, roster)
-    with current_code(), redirect_stdout(io.StringIO()) as resumed:
+    with current_code(), resuming_together() as notes:
         for setting, seed in product(settings, seeds):
             home = path and path / member_name(setting.labels, seed)
             try:
@@ -223,12 +220,8 @@ def sweep(
         if roster != old:
             write_roster(folder, roster)
         if old is not None:
-            notes = re.findall(" It was saved with .*", resumed.getvalue())[:1]
-            print(
-                f"Resuming the sweep in {folder.name} at step {made.step:,} of {made.steps:,}.",
-                *notes,
-                sep="",
-            )
+            where = f"{folder.name} at step {made.step:,} of {made.steps:,}"
+            print(f"Resuming the sweep in {where}.{next(filter(None, notes), '')}")
     try:
         return made.train(until, executor=executor, progress=progress)
     except KeyboardInterrupt as stopped:

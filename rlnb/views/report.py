@@ -7,7 +7,6 @@ __all__ = ['STYLE', 'figure_html', 'table_html', 'write_report']
 
 # %% ../../nbs/api/views/report.ipynb #e2b7d9f2
 import html
-import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +14,14 @@ import pandas as pd
 
 from ..analysis.evaluation import evaluate
 from ..core.files import PathLike
+from ..core.pictures import data_url, png
 from ..core.policy import Policy
 from ..curricula.contract import Buffer
 from ..envs.contract import Env
 from ..envs.host import HostEnv, RenderError
 from ..envs.levels import LevelSet
 from .curves import plot_curves
-from .video import data_url, film
+from .video import film
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,9 +40,7 @@ th, td { border: 0; border-bottom: 1px solid #e8eaee; padding: 0.2em 1.4em 0.2em
 # %% ../../nbs/api/views/report.ipynb #acfdc66a
 def figure_html(figure: "Figure", description: str) -> str:
     """A figure as an image that is part of the page."""
-    file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=130)
-    source, width = data_url(file.getvalue(), "image/png"), round(100 * figure.get_figwidth())
+    source, width = data_url(png(figure, 130), "image/png"), round(100 * figure.get_figwidth())
     return f'<img alt="{html.escape(description)}" width="{width}" src="{source}">'
 
 
