@@ -188,3 +188,10 @@ def test_format_2_opens_with_its_replay_in_blocks():
     assert run.step == 40 and replay.size.tolist() == [44] and replay.steps.obs.nbytes > 2**23
     assert hashlib.sha256(np.asarray(replay.steps.obs)).hexdigest() == expected["images"]
     assert np.allclose(run.policy.value(replay.steps.obs[0, :4, 0]), expected["values"], rtol=1e-3)
+
+
+def test_format_1_of_a_sweep_opens_and_trains_on(tmp_path):
+    study = rlnb.load_sweep(shutil.copytree(FIXTURES / "sweep-format-1", tmp_path / "sweep"))
+    assert [(run.learner.lr, run.seed) for run in study.runs] == [(0.001, 3), (0.01, 3)]
+    assert np.allclose([run.metrics.loss.iloc[-1] for run in study.runs], [0.505558, 0.477979])
+    assert study.step == 128 and study.train(progress=False).step == 256
