@@ -269,5 +269,7 @@ def test_the_attention_preset_reaches_the_goal_in_96_percent_of_episodes():
 @pytest.mark.slow
 def test_the_mlp_learns_with_continuous_controls_and_the_original_layout():
     original = {"action": "continuous", "observation": "original", "normalize_obs": True}
-    run = rlnb.preset("road-mlp", steps=6e5, hidden=[64], curriculum="Uniform", **original)
-    assert run.train(progress=False).episodes.goal.tail(3000).mean() > 0.85  # Fixed policies: 0.76.
+    options = {"steps": 6e5, "hidden": [64], "curriculum": "Uniform", **original}
+    # Seeds differ by about 0.01, which is as much as the margin.
+    runs = [rlnb.preset("road-mlp", seed=n, **options).train(progress=False) for n in range(3)]
+    assert np.mean([x.episodes.goal.tail(3000) for x in runs]) > 0.85  # Fixed policies: 0.76.
