@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 RESULTS = Path(__file__).parents[2] / "data" / "benchmarks"
+SIMULATORS = ("gymnasium", "mujoco")
 
 
 def peak_gigabytes(maxrss: int | None = None) -> float:
@@ -43,6 +44,7 @@ def save_result(name: str, results: Any, arguments: list[str] | None = None) -> 
     script = f"tests/benchmarks/{Path(sys.argv[0]).name}"
     given = [Path(x).name if Path(x).is_absolute() else x for x in arguments or sys.argv[1:]]
     command = " ".join(["python", script, *given])
-    about = {"command": command, "machine": machine(), "versions": versions(), "results": results}
+    used = versions() | {x: sys.modules[x].__version__ for x in SIMULATORS if x in sys.modules}
+    about = {"command": command, "machine": machine(), "versions": used, "results": results}
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps(about, indent=1) + "\n")
