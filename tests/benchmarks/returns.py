@@ -21,6 +21,7 @@ SEEDS = (
     dict.fromkeys(CLASSIC, 5)
     | {f"{task}-{method}": 1 for task in TASKS for method in ("ppo", "a2c", "vpg")}
     | {f"{task}-ppo": 3 for task in TASKS[:3]}
+    | {"halfcheetah-a2c": 3, "hopper-ppo": 10}
 )
 
 
