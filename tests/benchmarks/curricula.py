@@ -1,6 +1,6 @@
 """Uniform, SFL, PLR and ACCEL on the maze, with one learner and equal steps to learn from.
 
-    python tests/benchmarks/curricula.py [--updates 256] [--seeds 3] [--save]
+    python tests/benchmarks/curricula.py [--updates 256] [--seeds 10] [--save]
 
 Robust PLR and ACCEL learn from replays alone, so they collect for longer. Their budget, which sets
 the schedule of the rate, is the expected length, and they stop at the exact count of replays.
@@ -45,7 +45,7 @@ def train(curriculum, seed, updates):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--updates", type=int, default=256)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--save", action="store_true")
     given, results = parser.parse_args(), {"runs": []}
     for seed in range(given.seeds):
