@@ -149,6 +149,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'rlnb.core.compiling._is_traced': ('api/core/compiling.html#_is_traced', 'rlnb/core/compiling.py'),
                                      'rlnb.core.compiling._library_code': ( 'api/core/compiling.html#_library_code',
                                                                             'rlnb/core/compiling.py'),
+                                     'rlnb.core.compiling._new_slot': ('api/core/compiling.html#_new_slot', 'rlnb/core/compiling.py'),
                                      'rlnb.core.compiling._remember': ('api/core/compiling.html#_remember', 'rlnb/core/compiling.py'),
                                      'rlnb.core.compiling.compiled': ('api/core/compiling.html#compiled', 'rlnb/core/compiling.py'),
                                      'rlnb.core.compiling.compiled.__call__': ( 'api/core/compiling.html#compiled.__call__',

@@ -10,11 +10,10 @@ import dataclasses
 import hashlib
 import sys
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import partial, update_wrapper
+from functools import lru_cache, partial, update_wrapper
 from types import FunctionType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
@@ -84,7 +83,7 @@ def current_code() -> Iterator[None]:
         _visits.number += 1
         code = _library_code()
         if any(_library.get(name, functions) != functions for name, functions in code.items()):
-            _by_arguments.clear()
+            _by_arguments.cache_clear()
         _library.update(code)
     _visits.depth += 1
     try:
@@ -103,15 +102,19 @@ class _Program(NamedTuple):
     structure: Any
 
 
-_by_arguments: OrderedDict[Hashable, Any] = OrderedDict()
-_by_text: OrderedDict[Hashable, Any] = OrderedDict()
+def _new_slot(key: Hashable) -> list[Any]:
+    return []
 
 
-def _remember(cache: OrderedDict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:
-    cache[key] = value = cache.pop(key) if key in cache else make()
-    while len(cache) > 256:
-        cache.popitem(last=False)
-    return value
+# Not an OrderedDict, which is left broken if the stop button lands while it compares two keys.
+_by_arguments = lru_cache(256)(_new_slot)
+_by_text = lru_cache(256)(_new_slot)
+
+
+def _remember(slot: list[Any], make: Callable[[], Any]) -> Any:
+    if not slot:
+        slot.append(make())
+    return slot[0]
 
 
 def _compile(name: str, run: Any, lowered: Any) -> Any:
@@ -167,10 +170,10 @@ def _build(
     lowered = traced.lower()
     if (digest := _digest(lowered)) is None:
         return _Program(_compile(name, run, lowered), structures[0])
-    key = (digest, str(traced.jaxpr.in_avals), plain, mesh)
-    if key in _by_text and _constants(lowered) and _digest(_by_text[key][1]) != digest:
-        del _by_text[key]  # It shares memory with an array that has since been changed in place.
-    known, _ = _remember(_by_text, key, lambda: (_compile(name, run, lowered), lowered))
+    slot = _by_text((digest, str(traced.jaxpr.in_avals), plain, mesh))
+    if slot and _constants(lowered) and _digest(slot[0][1]) != digest:
+        slot.clear()  # It shares memory with an array that has since been changed in place.
+    known, _ = _remember(slot, lambda: (_compile(name, run, lowered), lowered))
     return _Program(known, structures[0])
 
 # %% ../../nbs/api/core/compiling.ipynb #160c49c3
@@ -261,14 +264,14 @@ class compiled(Generic[Arguments, Result]):
             with activity("compiling"):
                 return _build(self.function.__name__, call, arrays, self.optimize, mesh)
 
-        program: _Program = _remember(_by_arguments, (key, mesh, self._valid_for(arguments)), build)
+        program: _Program = _remember(_by_arguments((key, mesh, self._valid_for(arguments))), build)
         return program
 
     def shapes(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         """The shapes of the result, without compiling or computing anything."""
         call, arrays, key = self._split((args, kwargs))
-        key = ("shapes", key, self._valid_for((args, kwargs)))
+        slot = _by_arguments(("shapes", key, self._valid_for((args, kwargs))))
         if _visits.depth == 0:  # Outside a visit, nothing checks whether code has changed.
-            _by_arguments.pop(key, None)
-        result: Result = _remember(_by_arguments, key, lambda: jax.eval_shape(call, *arrays))
+            slot.clear()
+        result: Result = _remember(slot, lambda: jax.eval_shape(call, *arrays))
         return result
