@@ -8,17 +8,20 @@ __all__ = ['Arguments', 'Result', 'Output', 'is_ours', 'current_code', 'compiled
 # %% ../../nbs/api/core/compiling.ipynb #381c447b
 import dataclasses
 import hashlib
+import inspect
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import lru_cache, partial, update_wrapper
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import flax.linen as nn
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -68,32 +71,49 @@ def _library_code() -> dict[str, list[Any]]:
 
 
 class _Visits(threading.local):
-    depth = 0
+    opener: FrameType | None = None
     number = 0
 
 
 _visits = _Visits()
 _library: dict[str, list[Any]] = {}
+_traces: Any = jax.extend.core if hasattr(jax.extend.core, "set_current_trace") else jax.core
+
+
+def _callers() -> Iterator[FrameType]:
+    """The running functions, innermost first, without those of context managers."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        suspends = frame.f_code.co_flags & inspect.CO_GENERATOR
+        if not suspends and frame.f_globals.get("__name__") != "contextlib":
+            yield frame
+
+
+def _visiting() -> bool:
+    return any(frame is _visits.opener for frame in _callers())
 
 
 @contextmanager
 def current_code() -> Iterator[None]:
     """Makes compiled functions in this block see every definition as it is now."""
-    if _visits.depth == 0:
+    opener, trace = None, _traces.find_top_trace(())
+    if not _visiting():
         _visits.number += 1
         code = _library_code()
         if any(_library.get(name, functions) != functions for name, functions in code.items()):
             _by_arguments.cache_clear()
         _library.update(code)
-    _visits.depth += 1
+        _visits.opener = opener = next(_callers())
     try:
         yield
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
+        if _traces.find_top_trace(()) is not trace:
+            _traces.set_current_trace(trace).__enter__()
         if isinstance(error.__cause__, KeyboardInterrupt):  # JAX wraps one that lands inside it.
             raise error.__cause__ from None
         raise
     finally:
-        _visits.depth -= 1
+        if _visits.opener is opener:
+            _visits.opener = None
 
 # %% ../../nbs/api/core/compiling.ipynb #9a0398b4
 class _Program(NamedTuple):
@@ -271,7 +291,7 @@ class compiled(Generic[Arguments, Result]):
         """The shapes of the result, without compiling or computing anything."""
         call, arrays, key = self._split((args, kwargs))
         slot = _by_arguments(("shapes", key, self._valid_for((args, kwargs))))
-        if _visits.depth == 0:  # Outside a visit, nothing checks whether code has changed.
+        if not _visiting():  # Outside a visit, nothing checks whether code has changed.
             slot.clear()
         result: Result = _remember(slot, lambda: jax.eval_shape(call, *arrays))
         return result
