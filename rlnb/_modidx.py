@@ -2341,6 +2341,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'rlnb/views/progress_bar.py'),
                                          'rlnb.views.progress_bar.ProgressBar._draw': ( 'api/views/progress_bar.html#progressbar._draw',
                                                                                         'rlnb/views/progress_bar.py'),
+                                         'rlnb.views.progress_bar.ProgressBar._pause': ( 'api/views/progress_bar.html#progressbar._pause',
+                                                                                         'rlnb/views/progress_bar.py'),
                                          'rlnb.views.progress_bar.ProgressBar._text': ( 'api/views/progress_bar.html#progressbar._text',
                                                                                         'rlnb/views/progress_bar.py'),
                                          'rlnb.views.progress_bar.ProgressBar.move': ( 'api/views/progress_bar.html#progressbar.move',

@@ -96,6 +96,11 @@ class ProgressBar:
         if self._medium in ("notebook", "still") and self._metrics and self._step > self._first:
             self._curves.show("image/svg+xml", curves_svg(self._metrics()), "<Training curves>")
 
+    @property
+    def _pause(self) -> float:
+        """Seconds between two moves of the bar."""
+        return 5.0 if self._medium == "notebook" else 0.2
+
     def _text(self, last: bool = False) -> str:
         parts = [f"{short(self._step)} of {short(self._budget)} steps"]
         pace = (self._step - self._first) / self._worked if self._worked > 0 else 0
@@ -121,8 +126,9 @@ class ProgressBar:
         if self._medium == "log" and activity == "compiling" and not self._compiling:
             print("compiling", file=sys.stderr, flush=True)
         self._compiling += (now - self._said) * (self._activity == "compiling")
-        self._said, changed, self._activity = now, activity != self._activity, activity
-        if changed and (activity == "compiling" or now - self._draws[0] > 1):
+        self._said, before, self._activity = now, self._activity, activity
+        rested = now - self._draws[0] > 5 * self._pause
+        if activity != before and ("compiling" in (activity, before) or rested):
             self._draw()
 
     def move(self, step: int, row: Mapping[str, float]) -> None:
@@ -136,8 +142,9 @@ class ProgressBar:
         self._worked = now - self._began - self._compiling
         if self._medium == "log" and 10 * step // self._budget > 10 * last // self._budget:
             print(self._text(last=step >= self._until), file=sys.stderr, flush=True)
-        if now - self._draws[-1] > (1 if self._medium == "notebook" else 0.2):
-            self._draw()
         if self._medium == "notebook" and self._metrics and now >= self._curves_due:
+            self._draw()
             self._curves.show("text/html", curves_svg(self._metrics()), "<Training curves>")
-            self._curves_due = now + max(2.0, 50 * (time.perf_counter() - now))
+            self._curves_due = now + max(self._pause, 50 * (time.perf_counter() - now))
+        elif now - self._draws[-1] > self._pause:
+            self._draw()
