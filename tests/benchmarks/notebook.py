@@ -1,6 +1,6 @@
 """Times the notebook experience in JupyterLab, with the browser on the same machine.
 
-python tests/benchmarks/notebook.py [--save]
+python tests/benchmarks/notebook.py [--save]    (about 30 minutes)
 """
 
 import json
@@ -25,16 +25,20 @@ run.train(2000 * 1024, progress=False)
 began = time.perf_counter()
 run.train(run.step + 200 * 1024, progress=False)
 steps = 1024 * round(12 * 200 / (time.perf_counter() - began))
+rates = {"live": [], "plain": []}
 """
 COMPARE = """
-rates = {"live": [], "plain": []}
+run.extend(16 * steps)
 for kind in ["live", "plain", "plain", "live"] * 4:
-    began = time.perf_counter()
-    run.train(run.step + steps, progress=kind == "live")
+    goal, began = run.step + steps, time.perf_counter()
+    run.train(goal, progress=kind == "live")
     rates[kind].append(round(steps / (time.perf_counter() - began)))
-with open("rates.json", "w") as file:
-    json.dump(rates, file)
+    assert run.step == goal
+    with open("rates.json", "w") as file:
+        json.dump(rates, file)
 """
+# Turns of one kind differ by about 8%, so it takes over a hundred to measure a cost of 5%.
+ROUNDS = 8
 
 
 def seconds(action):
@@ -68,9 +72,14 @@ if __name__ == "__main__":
         found["edit_seconds"] = [seconds(lambda n=n: click(output, n)) for n in range(10)]
         lab.command("notebook:clear-all-cell-outputs")
         lab.run(1)
-        lab.run(2)
+        prompt = lab.page.locator(".jp-InputPrompt").nth(2)
+        for number in range(3, 3 + ROUNDS):
+            lab.run(2, wait=False)
+            expect(prompt).to_have_text(f"[{number}]:", timeout=900_000)
         found["rates"] = rates = json.loads(Path(name, "rates.json").read_text())
+    ratios = [a / b for a, b in zip(rates["live"], rates["plain"], strict=True)]
     found["ratio"] = round(statistics.mean(rates["live"]) / statistics.mean(rates["plain"]), 3)
+    found["standard_error"] = round(statistics.stdev(ratios) / len(ratios) ** 0.5, 3)
     print(found)
     if "--save" in sys.argv:
         save_result("notebook", found)
