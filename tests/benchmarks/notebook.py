@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from lab import notebook
 
 EXPLORE = 'import rlnb\nrlnb.pretrained("maze-sfl").explore()'
-# A full table of 2,000 rows, which is the most work for the curves.
+# By default a run ends with 2,000 rows of metrics. Every turn starts from that many, and adds more.
 PREPARE = """
 import json, time
 run = rlnb.preset("cartpole-ppo", steps=1e8, log_every=1024, epochs=1, minibatches=1)
@@ -25,15 +25,15 @@ run.train(2000 * 1024, progress=False)
 began = time.perf_counter()
 run.train(run.step + 200 * 1024, progress=False)
 steps = 1024 * round(12 * 200 / (time.perf_counter() - began))
-rates = {"live": [], "plain": []}
+rates, start = {"live": [], "plain": []}, run._trainer.progress
 """
 COMPARE = """
-run.extend(16 * steps)
 for kind in ["live", "plain", "plain", "live"] * 4:
+    run._trainer.progress = start
     goal, began = run.step + steps, time.perf_counter()
     run.train(goal, progress=kind == "live")
     rates[kind].append(round(steps / (time.perf_counter() - began)))
-    assert run.step == goal
+    assert run.step == goal == start.clock.step + steps
     with open("rates.json", "w") as file:
         json.dump(rates, file)
 """
