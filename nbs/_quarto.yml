@@ -33,6 +33,7 @@ website:
           - tutorials/7_comparing.ipynb
           - tutorials/8_own_curriculum.ipynb
           - tutorials/9_research_loop.ipynb
+          - tutorials/10_own_environment.ipynb
       - section: Guides
         contents: guides/*.ipynb
       - section: API reference

@@ -42,6 +42,7 @@ from .envs.contract import Env as Env
 from .envs.contract import Step as Step
 from .envs.levels import LevelSet as LevelSet
 from .envs.to_gymnasium import to_gymnasium as to_gymnasium
+from .envs.grids.perfect import perfect_mazes as perfect_mazes
 from .envs.grids.visit_bonus import VisitBonus as VisitBonus
 from .experience.queue import LevelQueue as LevelQueue
 from .learners.on_policy.a2c import A2C as A2C

@@ -182,8 +182,12 @@ def test_the_papers_preset_runs_when_scaled_down(tmp_path):
     sizes = {"num_envs": 8, "rollout_steps": 256, "epochs": 1, "minibatches": 1, "steps": 4096}
     sfl = {"num_levels": 8, "buffer_size": 8, "score_steps": 256, "refresh_every": 1}
     named = rlnb.load_levels("kinetix:all")[[0, 10, 34]]
-    tests = {"eval_levels": named, "eval_random_levels": 0, "eval_episodes": 1}
+    tests = {"eval_levels": named, "eval_train_levels": 8, "eval_episodes": 1}
     run = rlnb.preset("kinetix-sfl-paper", dir=tmp_path, **sizes, **sfl, **tests)
     run.train(progress=False)
-    groups = rlnb.load(tmp_path).metrics.filter(regex="eval/size/./success").iloc[-1]
-    assert len(groups) == 3 and groups.notna().all()
+    groups = rlnb.load(tmp_path).metrics.set_index("step").filter(regex="(size/.|train)/success")
+    assert groups.dropna().index.tolist() == [0, 4096] and groups.shape[1] == 4
+    assert not run.curriculum.needs_pool(run.env)
+    fresh = run.env.sample_levels(8).arrays
+    assert not solved_by_nothing(rlnb.make("kinetix:s"), fresh, np.int32(64)).any()
+    assert len(np.unique(np.asarray(fresh.scene.polygon.position), axis=0)) == 8

@@ -183,6 +183,7 @@ def test_a_subclass_that_uses_the_name_of_a_later_option_trains_as_it_did():
             loss, metrics = super().minibatch_loss(state, rollout, target)
             return loss + self.aux_loss(metrics["kl"]), metrics
 
-    learner = Own(hidden=(4,), num_envs=4, rollout_steps=8)
+    with pytest.warns(UserWarning, match="Own defines and reads target_kl"):
+        learner = Own(hidden=(4,), num_envs=4, rollout_steps=8)
     run = rlnb.Run(rlnb.probes.RandomGoal(), learner, steps=64).train(progress=False)
     assert run.metrics.loss.tolist() == pytest.approx([0.420137, 0.503302], abs=1e-5)

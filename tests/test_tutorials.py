@@ -57,6 +57,9 @@ assert run.metrics.density.iloc[0] == 0 and run.metrics.density.iloc[-1] > 0.5""
     "9_research_loop": """
 assert all(x.score.value > -130 for x in searches.values()) and sorted(returns)[5] > -130
 assert Path("acrobot.pdf").read_bytes().startswith(b"%PDF") and len(comparison.summary()) == 3""",
+    "10_own_environment": """
+assert table.loaded["PPO with the mask"] > table.loaded[["best fit", "PPO without"]].max()
+assert (best_fit(obs), action[0]) == (0, 1)""",
 }
 
 
@@ -65,7 +68,7 @@ def first_cell(name):
 
 
 def test_all_begin_with_one_cell_that_has_the_repository_of_the_settings():
-    assert sorted(x.stem for x in (ROOT / "nbs" / "tutorials").glob("*.ipynb")) == list(CLAIMS)
+    assert {x.stem for x in (ROOT / "nbs" / "tutorials").glob("*.ipynb")} == set(CLAIMS)
     (settings := configparser.ConfigParser()).read(ROOT / "settings.ini", encoding="utf-8")
     (cell,) = set(map(first_cell, CLAIMS))
     assert f'REPOSITORY = "{settings["DEFAULT"]["git_url"]}"' in cell, "make export"

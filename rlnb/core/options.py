@@ -21,6 +21,7 @@ from .later_options import claimed
 from ..utils.errors import counterparts, difference, suggest
 from ..utils.redefinition import is_ours
 from ..utils.static import ByValue, Static
+from ..utils.status import warn
 from ..utils.validation import checked
 
 _all_ = ["checked", "Static"]
@@ -172,6 +173,12 @@ class Options(ByValue):
             if not isinstance(value, jax.core.Tracer):
                 rule = {k: x for k, x in field.metadata.items() if k in ("low", "above", "high")}
                 vars(self)[field.name] = checked(name, value, hints[field.name], **rule)
+        for name, default in claimed(type(self)).items():
+            if not callable(own := getattr(self, name)) and Static(own) != Static(default):
+                warn(
+                    f"{type(self).__name__} defines and reads {name}, so rlnb's own option of "
+                    "that name is off. To use both, give yours another name."
+                )
         self.validate()
 
     def validate(self) -> None:

@@ -24,7 +24,8 @@ from rlnb.core.image_layouts import (
     image_size,
 )
 from ..core.spaces import has_legacy_images
-from .encoders import MLP, convolve
+from .convolution import convolve
+from .encoders import MLP
 from ..utils.devices import on_cpu
 
 # By the image's side: each layer's multiple of `channels`, kernel and stride.

@@ -76,6 +76,9 @@ class Run:
         eval_every: Steps between evaluations. By default there are none.
         eval_levels: Named levels to evaluate on: a set, a file or a name.
         eval_random_levels: Random levels to evaluate on, the same every time, 25 by default.
+        eval_train_levels: Random levels of the training environment to evaluate on as well, beside
+            those of `eval_env`. Their columns begin with "eval/train". By default there are none.
+        eval_at_start: Whether to evaluate before the first update too, in a row at step 0.
         eval_episodes: Episodes on each level, 4 by default.
         eval_greedy: Whether evaluation acts greedily. By default it samples.
         eval_max_steps: Evaluation cuts an episode after this many steps. By default none is cut.

@@ -16,6 +16,7 @@ import numpy as np
 from ..analysis.trajectories import rollout
 from ..curricula.tasks import Tasks
 from ..envs.catalog import as_levels
+from ..envs.levels import LevelSet
 from ..training.config import RunConfig
 from ..training.update import TrainState
 from ..utils.files import write_whole
@@ -71,6 +72,13 @@ def media_of(config: RunConfig, train_state: TrainState) -> Iterator[tuple[str, 
     buffer = config.curriculum.buffer(train_state.curriculum, config.env)
     if buffer is not None and len(buffer.levels) and config.env.has("render"):
         yield "levels", as_media("levels", buffer.show())
+        yield "top_levels", film(config.env, policy, buffer.levels[:4])
+    if draws and isinstance(named := config.eval_levels, LevelSet):
+        for page, first in enumerate(range(0, min(len(named), 128), 16), 1):
+            rows = slice(first, first + 16)
+            head = config.eval_heads and config.eval_heads[rows]
+            video = film(env, policy, named[rows], head=head, greedy=config.eval_greedy)
+            yield "eval_levels" + f"_{page}" * (page > 1), video
     key = key_for(config.seed, "videos")
     own = [config.learner.videos(policy, key, episode.steps) for episode in episodes]
     for name in dict.fromkeys(name for found in own for name in found):

@@ -43,6 +43,8 @@ class RunConfig(Options):
     eval_every: int | None = option(default=None, low=1)
     eval_levels: LevelSet | PathLike | None = None
     eval_random_levels: int = option(default=25, low=0)
+    eval_train_levels: int = option(default=0, low=0)
+    eval_at_start: bool = False
     eval_episodes: int = option(default=4, low=1)
     eval_greedy: bool = False
     eval_max_steps: int | None = option(default=None, low=1, high=2**31 - 1)
@@ -60,6 +62,7 @@ class RunConfig(Options):
     _later_options: ClassVar[dict[str, Any]] = {
         **dict.fromkeys(("bonus", "keep_best", "stop_at", "eval_max_steps")),
         **{"outcomes": (), "video_episodes": 1, "legacy_images": False},
+        **{"eval_train_levels": 0, "eval_at_start": False},
     }
 
     def validate(self) -> None:
@@ -80,8 +83,9 @@ class RunConfig(Options):
             require_levels(self.test_env, "eval_levels")
             vars(self)["eval_levels"] = levels = as_levels(self.eval_levels)
             self.test_env.accept_levels(levels)
-        elif self.eval_every and not self.eval_random_levels:
-            raise ValueError("eval_every needs eval_levels, or eval_random_levels above 0.")
+        elif self.evaluates and not self.random_tests:
+            asked = "eval_every" if self.eval_every else "eval_at_start"
+            raise ValueError(f"{asked} needs eval_levels, or eval_random_levels above 0.")
         if self.keep_best is not None and self.eval_every is None:
             raise ValueError("keep_best compares evaluations, so it needs eval_every.")
         if self.stop_at is not None and self.keep_best is None:
@@ -109,6 +113,21 @@ class RunConfig(Options):
     def test_env(self) -> Env:
         """The environment of periodic evaluation."""
         return self.eval_env if isinstance(self.eval_env, Env) else self.env
+
+    @property
+    def evaluates(self) -> bool:
+        """Whether the run evaluates itself, at its end at least."""
+        once = self.eval_levels is not None or self.eval_train_levels or self.eval_at_start
+        return bool(self.eval_every or once)
+
+    @property
+    def random_tests(self) -> dict[str, tuple[Env, int]]:
+        """By the prefix of its columns, each environment of evaluation and its random levels."""
+        tests = {
+            "eval/random": (self.test_env, self.eval_random_levels),
+            "eval/train": (self.env, self.eval_train_levels),
+        }
+        return {prefix: test for prefix, test in tests.items() if test[1]}
 
     @property
     def holds_levels(self) -> bool:

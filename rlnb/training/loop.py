@@ -163,7 +163,7 @@ class Session:
         counters, self._saved_at = trainer.run_state.counters, time.perf_counter()
         self._until = min(until or counters.budget, counters.budget)
         self._time_zero = self._saved_at - counters.seconds
-        self._reported_step = int(max([0, *(row["step"] for row in self._rows_after(0))]))
+        self._reported_step = int(max([-1, *(row["step"] for row in self._rows_after(-1))]))
         self._finished = False
 
     def now(self) -> RunState:
@@ -247,7 +247,7 @@ class Session:
         counters = self.trainer.run_state.counters
         try:
             if self._has_updates_left() or schedule.evaluation_due(self.config, counters):
-                self._sink.start(self._reported_step)
+                self._sink.start(max(self._reported_step, 0))
             try:
                 yield
             finally:

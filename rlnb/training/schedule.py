@@ -10,6 +10,7 @@ __all__ = ['is_due', 'evaluation_due', 'refresh_due', 'video_due', 'buffer_snaps
 # %% ../../nbs/api/training/schedule.ipynb #96fedf40
 import time
 import warnings
+from functools import partial
 from typing import Any
 
 import jax
@@ -52,8 +53,9 @@ def is_due(counters: Counters, last: int, period: int | None) -> bool:
 
 def evaluation_due(config: RunConfig, counters: Counters) -> bool:
     """Whether to evaluate now."""
-    wanted = config.eval_every is not None or config.eval_levels is not None
-    return wanted and is_due(counters, counters.last_eval, config.eval_every)
+    if counters.step == 0:
+        return config.eval_at_start and counters.eval_steps == 0
+    return config.evaluates and is_due(counters, counters.last_eval, config.eval_every)
 
 
 def refresh_due(config: RunConfig, counters: Counters) -> bool:
@@ -228,34 +230,32 @@ def with_refresh(config: RunConfig, run_state: RunState) -> RunState:
 
 def with_evaluation(config: RunConfig, run_state: RunState) -> RunState:
     """After an evaluation on the named levels and the fixed random ones."""
-    env, policy = config.test_env, run_state.train_state.policy(config.parts)
-    columns, steps = dict[str, float](), run_state.counters.eval_steps
-    sets = [config.eval_levels] if isinstance(config.eval_levels, LevelSet) else []
-    count, repeats = config.eval_random_levels, config.eval_episodes
-    if env.levels_are_seeds or config.eval_greedy or config.learner.is_deterministic:
-        count, repeats = count * repeats, 1  # Repeats of a level could be one and the same episode.
+    counters, columns, tables = run_state.counters, dict[str, float](), []
+    play = partial(
+        evaluate,
+        policy=run_state.train_state.policy(config.parts),
+        max_steps=config.eval_max_steps,
+        greedy=config.eval_greedy,
+        outcomes=config.outcomes,
+    )
     with activity("evaluating"):
-        if count:
-            sets.append(random_levels(env, key_for(0, "fixed levels"), count))
-        for levels in sets:
-            named = levels is config.eval_levels
-            table = evaluate(
-                env,
-                policy,
-                levels if env.replays_levels else None,
-                episodes=config.eval_episodes
-                if named
-                else repeats
-                if env.replays_levels
-                else count,
-                max_steps=config.eval_max_steps,
-                greedy=config.eval_greedy,
-                head=config.eval_heads if named else None,
-                outcomes=config.outcomes,
-            )
-            columns |= (
-                level_columns(table, env, levels) if named else mean_columns(table, "eval/random")
-            )
-            steps += int(table["episode_length"].sum())
-    history = run_state.history.with_last(columns)
-    return run_state.after(None, history, eval_steps=steps, last_eval=run_state.counters.step)
+        if isinstance(named := config.eval_levels, LevelSet):
+            env, heads = config.test_env, config.eval_heads
+            tables.append(play(env, levels=named, episodes=config.eval_episodes, head=heads))
+            columns |= level_columns(tables[-1], env, named)
+        for prefix, (env, count) in config.random_tests.items():
+            repeats = config.eval_episodes
+            if env.levels_are_seeds or config.eval_greedy or config.learner.is_deterministic:
+                count, repeats = count * repeats, 1  # Repeats could be one and the same episode.
+            if env.replays_levels:
+                levels = random_levels(env, key_for(0, "fixed levels"), count)
+                tables.append(play(env, levels=levels, episodes=repeats))
+            else:
+                tables.append(play(env, episodes=count))
+            columns |= mean_columns(tables[-1], prefix)
+    if counters.step == 0:
+        history = History([{"step": 0, "seconds": counters.seconds, "episodes": 0} | columns])
+    else:
+        history = run_state.history.with_last(columns)
+    steps = counters.eval_steps + sum(int(table["episode_length"].sum()) for table in tables)
+    return run_state.after(None, history, eval_steps=steps, last_eval=counters.step)

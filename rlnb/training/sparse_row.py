@@ -20,9 +20,8 @@ from ..utils.trees import take
 # %% ../../nbs/api/training/sparse_row.ipynb #0b277f77
 def evaluation_columns(config: RunConfig) -> set[str]:
     """The columns that periodic evaluation fills, known before it first does."""
-    env, levels, prefixes = config.test_env, config.eval_levels, list[str]()
-    if config.eval_random_levels and (config.eval_every or levels is not None):
-        prefixes.append("eval/random")
+    env, levels = config.test_env, config.eval_levels
+    prefixes = list(config.random_tests) if config.evaluates else []
     if isinstance(levels, LevelSet):
         arrays = jax.device_get(levels.arrays)
         groups = {env.level_group(take(arrays, row)) for row in range(len(levels))} - {None}

@@ -48,20 +48,29 @@ def distances(walls: jax.Array, source: jax.Array) -> jax.Array:
 def connected(walls: jax.Array, source: jax.Array, target: jax.Array) -> jax.Array:
     """Whether a path leads from `source` to `target`."""
     height, width = walls.shape
-    if width > 32:
-        return jnp.greater_equal(distances(walls, source)[target[0], target[1]], 0)
-    free = (jnp.uint32(~walls) << jnp.arange(width, dtype=jnp.uint32)).sum(1, dtype=jnp.uint32)
+    rows = jnp.arange(height)
+    words = [~walls[:, start : start + 32] for start in range(0, width, 32)]
+    free = [
+        (jnp.uint32(x) << jnp.arange(x.shape[1], dtype=jnp.uint32)).sum(1, dtype=jnp.uint32)
+        for x in words
+    ]
 
-    def only(cell: jax.Array) -> jax.Array:
-        return jnp.left_shift(jnp.uint32(jnp.arange(height) == cell[0]), jnp.uint32(cell[1]))
+    def only(cell: jax.Array) -> list[jax.Array]:
+        word, bit = cell[1] // 32, jnp.uint32(cell[1] % 32)
+        return [jnp.uint32((rows == cell[0]) & (word == n)) << bit for n in range(len(free))]
 
-    def grow(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        rows, padded = carry[0], jnp.pad(carry[0], 1)
-        grown = (rows | rows << 1 | rows >> 1 | padded[:-2] | padded[2:]) & free
-        return grown, (grown != rows).any()
+    def grow(carry: tuple[list[jax.Array], jax.Array]) -> tuple[list[jax.Array], jax.Array]:
+        old, new = carry[0], []
+        for n, word in enumerate(old):
+            padded = jnp.pad(word, 1)
+            near = word | word << 1 | word >> 1 | padded[:-2] | padded[2:]
+            near |= old[n - 1] >> 31 if n > 0 else 0
+            near |= old[n + 1] << 31 if n + 1 < len(old) else 0
+            new.append(near & free[n])
+        return new, (jnp.stack(new) != jnp.stack(old)).any()
 
-    rows, _ = jax.lax.while_loop(lambda carry: carry[1], grow, (only(source), jnp.array(True)))
-    return (rows & only(target)).any()
+    reached, _ = jax.lax.while_loop(lambda carry: carry[1], grow, (only(source), jnp.array(True)))
+    return (jnp.stack(reached) & jnp.stack(only(target))).any()
 
 # %% ../../../nbs/api/envs/grids/geometry.ipynb #d2d12b58
 def random_bits(key: jax.Array, *shape: int) -> jax.Array:

@@ -19,11 +19,12 @@ from ...core.options import Options, option
 from ..contract import Env, Step
 from . import tiles
 from .geometry import cell_mask, connected, random_bits, random_cell
-from .maze_text import MAX_SIDE, pad_mazes
+from .maze_text import pad_mazes
 from .readable import require_readable
 from rlnb.envs.grids.rules import (
     ACTIONS,
     LOCKED,
+    MAX_SIDE,
     NOWHERE,
     OPEN,
     VIEW,

@@ -16,7 +16,7 @@ from flax import struct
 
 from ...utils.trees import take
 
-MAX_SIDE, MAX_LEVELS = 64, 10_000
+MAX_SIDE, MAX_LEVELS = 128, 10_000
 ARROWS = ">v<^"
 
 # %% ../../../nbs/api/envs/grids/maze_text.ipynb #561222b0

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['ACTIONS', 'LEFT', 'RIGHT', 'FORWARD', 'PICK_UP', 'DROP', 'TOGGLE', 'DONE', 'DOORS', 'OPEN', 'CLOSED', 'LOCKED',
-           'VIEW', 'NOWHERE', 'CODES', 'GridLevel', 'GridState', 'first_state', 'move', 'visible', 'partial_view',
-           'full_view', 'CellKinds']
+           'VIEW', 'MAX_SIDE', 'NOWHERE', 'CODES', 'GridLevel', 'GridState', 'first_state', 'move', 'visible',
+           'partial_view', 'full_view', 'CellKinds']
 
 # %% ../../../nbs/api/envs/grids/rules.ipynb #75782c52
 from functools import cache
@@ -25,6 +25,7 @@ LEFT, RIGHT, FORWARD, PICK_UP, DROP, TOGGLE, DONE = range(7)
 DOORS = ("open", "closed", "locked")
 OPEN, CLOSED, LOCKED = range(3)
 VIEW = 7
+MAX_SIDE = 64  # Saves hold visit counts of this size.
 NOWHERE = -100
 
 # %% ../../../nbs/api/envs/grids/rules.ipynb #794a4e62

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from ...core.options import option
 from ...core.transition import Transition
 from ..check import check_shapes
-from .maze_text import MAX_SIDE
+from .rules import MAX_SIDE, GridLevel
+from ..levels import LevelSet
 from ..wrappers import Wrapper
 
 
@@ -38,6 +39,12 @@ class VisitBonus(Wrapper):
         if self.tasks < count:
             raise ValueError(f"There are {count} tasks: give VisitBonus tasks={count}.")
         self.env.check_task_count(count)
+
+    def accept_levels(self, levels: LevelSet) -> Any:
+        arrays = super().accept_levels(levels)
+        if isinstance(arrays, GridLevel) and (side := max(arrays.walls.shape[1:])) > MAX_SIDE:
+            raise ValueError(f"VisitBonus counts visits on sides up to {MAX_SIDE}, not {side}.")
+        return arrays
 
     def initial_shared(self) -> Any:
         # Floats stop growing at 2²⁴, where integers would wrap.

@@ -6,7 +6,7 @@
 __all__ = ['Kinetix', 'solved_by_nothing', 'from_size', 'read_levels', 'shipped_levels']
 
 # %% ../../../nbs/api/envs/kinetix/adapter.ipynb #ded30283
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar, Literal
 
 import jax
@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from ...core.options import Options, option
-from ..contract import Env, Step
+from ..contract import Env, Step, draw_where
 from .level_json import format_level, parse_level, shipped_files
 from .observations import convert, space_of, upright
 from rlnb.envs.kinetix.scenes import (
@@ -109,9 +109,18 @@ class Kinetix(Options, Env):
         doc="A random level that doing nothing solves within so many steps is drawn again. 0 "
         "turns this off.",
     )
+    fresh_levels: bool = option(
+        default=False,
+        doc="Whether every update draws new random levels, as the paper's trainer does. Otherwise "
+        "curricula reuse a pool between refreshes, which is far quicker on a CPU.",
+    )
 
-    costly_levels: ClassVar[bool] = True
     short_episode: ClassVar[int] = 16
+    _later_options: ClassVar[dict[str, Any]] = {"fresh_levels": False}
+
+    @property
+    def costly_levels(self) -> bool:
+        return not self._built_in.fresh_levels
 
     def validate(self) -> None:
         _simulator(self.size, self.observation, self.action)  # A missing package is reported now.
@@ -161,13 +170,18 @@ class Kinetix(Options, Env):
         return jax.eval_shape(lambda: level)
 
     def draw_levels(self, key: jax.Array, count: int) -> Any:
+        plain, steps = Kinetix(self.size), min(self.filter_steps, self.max_steps)
+        if not self.costly_levels:
+            usable = partial(_is_usable, plain, steps=steps)
+            return draw_where(partial(_generate, plain), usable, key, count)[0]
         if isinstance(key, jax.core.Tracer):
             raise ValueError(
                 "Kinetix's random levels are drawn on the host. Draw them in a curriculum's "
-                "refresh, or give the curriculum a set: env.sample_levels(n)."
+                "refresh, give the curriculum a set (env.sample_levels(n)), or use "
+                "fresh_levels=True."
             )
         with activity("drawing levels"):
-            return _filtered(Kinetix(self.size), key, count, min(self.filter_steps, self.max_steps))
+            return _filtered(plain, key, count, steps)
 
     def mutate(self, key: jax.Array, level: KinetixLevel) -> KinetixLevel:
         return level.replace(scene=_firm(_mutator(self.size)(key, level.scene)))
@@ -229,6 +243,11 @@ def solved_by_nothing(env: Kinetix, levels: KinetixLevel, steps: Any) -> jax.Arr
         return jax.lax.fori_loop(0, steps, wait, (scene, jnp.array(False), jnp.array(False)))[2]
 
     return jnp.asarray(jax.vmap(play)(levels.scene))
+
+
+def _is_usable(env: Kinetix, level: KinetixLevel, steps: int) -> jax.Array:
+    finite = jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(level)]).all()
+    return finite & ~solved_by_nothing(env, take(level, None), steps)[0] if steps else finite
 
 
 def _filtered(env: Kinetix, key: jax.Array, count: int, steps: int) -> Any:
