@@ -16,10 +16,11 @@ from release import api
 from release.saves import FIXTURES
 
 import rlnb
-from rlnb.runs.presets import from_preset
+from rlnb.runs.presets import from_preset, read_preset
 from rlnb.storage.fingerprints import fingerprint
 from rlnb.storage.serialization import digested_settings
 from rlnb.training.config import RunConfig
+from rlnb.utils.files import locate
 
 RELEASED = json.loads((FIXTURES / "api.json").read_text(encoding="utf-8"))
 
@@ -161,7 +162,7 @@ def test_a_resumed_run_keeps_the_name_by_which_its_trackers_know_it():
     released = {"cartpole-ppo": "9dc0ad", "maze-plr": "b201e5", "swapped-owl": "666f46"}
     released |= {"fourbands-dreamer": "c78c64", "maze-sfl": "ff05d6"}
     for name, digest in released.items():
-        given = from_preset(dict, name, {})
+        given = from_preset(dict, name, read_preset(locate(name, "presets")).get("earlier", {}))
         config = RunConfig(
             **given | {"curriculum": given["curriculum"] or rlnb.Uniform(), "bonus": None}
         )

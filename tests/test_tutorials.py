@@ -58,7 +58,8 @@ assert run.metrics.density.iloc[0] == 0 and run.metrics.density.iloc[-1] > 0.5""
 assert all(x.score.value > -130 for x in searches.values()) and sorted(returns)[5] > -130
 assert Path("acrobot.pdf").read_bytes().startswith(b"%PDF") and len(comparison.summary()) == 3""",
     "10_own_environment": """
-assert table.loaded["PPO with the mask"] > table.loaded[["best fit", "PPO without"]].max()
+masked, unmasked = (x.metrics.loaded.gt(table.loaded["best fit"]).argmax() for x in runs.values())
+assert 2 * masked < unmasked and table.loaded["PPO with the mask"] > table.loaded["best fit"] + 10
 assert (best_fit(obs), action[0]) == (0, 1)""",
 }
 

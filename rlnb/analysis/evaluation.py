@@ -45,6 +45,16 @@ def _warn_of_ignored_masks(env: Env, learner: Learner) -> None:
         )
 
 
+def _warn_of_shorter_limit(env: Env, levels: LevelSet) -> None:
+    if not getattr(levels.env, "_limit_is_protocol", False):
+        return
+    if (limit := env.longest_episode()) and limit < (own := levels.env.longest_episode()):
+        warn(
+            f"These levels are meant to be played for {own:,} steps, and {env!r} stops at "
+            f"{limit:,}. For their own time limit, pass env=levels.env."
+        )
+
+
 def require_playable(env: Env, policy: Policy) -> None:
     """Refuses an environment whose observations or actions the policy was not made for."""
     _warn_of_ignored_masks(env, policy.learner)
@@ -77,6 +87,7 @@ def plan_jobs(
     if levels is None:
         levels, episodes = random_levels(env, key_for(seed, "levels"), episodes), 1
     levels = as_levels(levels)
+    _warn_of_shorter_limit(env, levels)
     require_memory(200 * len(levels) * episodes, "The table of episodes", on_host=True)
     rows = np.repeat(np.arange(len(levels), dtype=np.int32), episodes)
     tasks = np.broadcast_to(np.asarray(-1 if head is None else head, np.int32), len(levels))

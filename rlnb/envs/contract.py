@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -77,6 +77,9 @@ class Env(ABC):
         levels_are_seeds: If true, a level seeds all of the environment's chance, in `step` too.
         costly_frames: If true, pictures are large or slow to get, so views draw few of them.
     """
+
+    _limit_is_protocol: ClassVar[bool] = False
+    """Whether a set of its levels is a test that has this time limit, wherever it is played."""
 
     if TYPE_CHECKING:  # Subclasses may give these as attributes or as properties.
 

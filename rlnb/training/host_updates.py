@@ -24,17 +24,17 @@ from ..utils.status import announce
 
 # %% ../../nbs/api/training/host_updates.ipynb #72b0da78
 @compiled
-def _plan(parts: Parts, train_state: TrainState, key: jax.Array) -> Any:
-    plan_key, act_key, _ = jax.random.split(key, 3)
+def _plan(parts: Parts, train_state: TrainState, keys: jax.Array, number: Any) -> Any:
+    plan_key, act_key, _ = jax.random.split(keys[number], 3)
     _, plan = parts.curriculum.plan(train_state.curriculum, plan_key, parts.env, parts.learner)
     return plan.queue, plan.task, plan.restart, key_bits(act_key, parts.learner.rollout_steps)
 
 
 @compiled
 def _learn(
-    parts: Parts, train_state: TrainState, key: jax.Array, played: Any, progress: Any
+    parts: Parts, train_state: TrainState, keys: jax.Array, number: Any, played: Any, progress: Any
 ) -> Any:
-    plan_key, _, learn_key = jax.random.split(key, 3)
+    plan_key, _, learn_key = jax.random.split(keys[number], 3)
     # The same plan again, since a constant such as `learn=True` stays one only within a program.
     state, plan = parts.curriculum.plan(train_state.curriculum, plan_key, parts.env, parts.learner)
     actors, rollout, episodes = account(train_state.policy(parts), train_state.actors, played)
@@ -91,13 +91,13 @@ class HostUpdates:
             bases = bases_of(train_state.learner)
             plan_next, learn_next = _plan.bind(parts), _learn.bind(parts)
             while len(reports) < count and not (reports and reports[-1].fault):
-                key, used = keys[len(reports)], progress[len(reports)]
-                queue, task, restart, bits = plan_next(train_state, key)
+                number = np.int32(len(reports))  # Indexing keys out here would be a JAX call.
+                queue, task, restart, bits = plan_next(train_state, keys, number)
                 policy, memory = train_state.policy(parts), train_state.actors.memory
                 played = self._collector.simulate(
                     policy, bits, memory, queue, task=task, restart=restart
                 )
-                after, report = learn_next(train_state, key, played, used)
+                after, report = learn_next(train_state, keys, number, played, progress[number])
                 reports.append(jax.device_get(report))
                 train_state = train_state if reports[-1].fault else after.attached(bases)
         except BaseException:

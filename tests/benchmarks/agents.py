@@ -16,16 +16,18 @@ from rlnb.cli import main
 from rlnb.runs.pretrained import pack_agent
 
 SETTINGS = {
-    "maze-sfl": "--set snapshot_every=3e6 --set log_every=1e5",
-    "navigation-sfl": "--set snapshot_every=8e6 --set log_every=2e5",
-    "swapped-owl": "--set snapshot_every=48e3 --set log_every=2000",
-    "road-attention": "--set log_every=2e4",
-    "fourbands-denoised": "",
+    "maze-sfl": {"snapshot_every": 3_000_000, "log_every": 100_000},
+    "maze-generalist": {"log_every": 100_000},
+    "navigation-sfl": {"snapshot_every": 8_000_000, "log_every": 200_000},
+    "swapped-owl": {"snapshot_every": 48_000, "log_every": 2000},
+    "road-attention": {"log_every": 20_000},
+    "fourbands-denoised": {},
 }
 
 
 def ship(name, runs):
-    command = f"rlnb train {name} --seed 0 {SETTINGS[name]}".strip()
+    changes = "".join(f" --set {option}={x}" for option, x in SETTINGS[name].items())
+    command = f"rlnb train {name} --seed 0{changes}"
     if status := main([*shlex.split(command)[1:], "--dir", str(runs / name)]):
         raise SystemExit(status)
     path = pack_agent(runs / name, RESULTS.parent / "agents" / f"{name}.zip", command)

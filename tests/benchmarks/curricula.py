@@ -16,6 +16,8 @@ from record import RESULTS, save_result
 import rlnb
 from rlnb.utils.compilation import current_code
 
+NETWORK = {"hidden": (64,), "activation": "relu", "rnn": "gru", "rnn_size": 64, "mix_hidden": (64,)}
+LEARNER = rlnb.PPO(num_envs=32, rollout_steps=256, epochs=1, minibatches=4, lr=2e-3, **NETWORK)
 CURRICULA = {
     "Uniform": rlnb.Uniform(),
     "SFL": rlnb.SFL(refresh_every=50),
@@ -33,10 +35,9 @@ def expected_updates(curriculum, learner, learnt):
 
 
 def train(curriculum, seed, updates):
-    base = rlnb.preset("maze-plr")
-    batch, left = base.learner.batch_size, updates
-    steps = batch * expected_updates(curriculum, base.learner, updates)
-    run = rlnb.Run(base.env, base.learner, curriculum, steps=steps, seed=seed, log_every=batch)
+    env, batch, left = rlnb.make("Maze", solvable=True), LEARNER.batch_size, updates
+    steps = batch * expected_updates(curriculum, LEARNER, updates)
+    run = rlnb.Run(env, LEARNER, curriculum, steps=steps, seed=seed, log_every=batch)
     while left:
         if (until := run.step + left * batch) > run.steps:
             run.extend(until - run.steps)

@@ -19,6 +19,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
+from agents import SETTINGS
 from record import RESULTS, save_result
 from scipy.stats import ttest_ind
 
@@ -28,20 +29,22 @@ from rlnb.utils.compilation import current_code
 NO_EVALUATION = {"eval_every": None}
 # PLR restarts every episode at each update, so a rollout must hold the 125 steps of a whole one.
 WHOLE_EPISODES = {"num_envs": 32, "rollout_steps": 128}
+# Tuned on seed 100. With JaxUED's settings, PLR had half the success on the worst 10%.
+TUNED = {"buffer_size": 1000, "robust": False, "replay_probability": 0.5, "temperature": 1.0}
 TABLE = {
     "SFL": (
         "navigation-sfl",
         {"steps": 2.3e6, "num_levels": 512, "mutants": 0, "refresh_every": 113},
     ),
-    "random": ("navigation-dr", {"steps": 2.7e6}),
-    "random solvable": ("navigation-dr", {"steps": 2.5e6, "env.solvable": True}),
+    "random": ("navigation-dr", {"steps": 3.2e6}),
+    "random solvable": ("navigation-dr", {"steps": 3e6, "env.solvable": True}),
     "PLR": (
         "navigation-dr",
-        {"steps": 2.3e6, "curriculum": rlnb.PLR(buffer_size=1000), **WHOLE_EPISODES},
+        {"steps": 2.6e6, "curriculum": rlnb.PLR(**TUNED), **WHOLE_EPISODES},
     ),
     "ACCEL": (
         "navigation-dr",
-        {"steps": 3.1e6, "curriculum": rlnb.ACCEL(buffer_size=1000), **WHOLE_EPISODES},
+        {"steps": 2.5e6, "curriculum": rlnb.ACCEL(**TUNED), **WHOLE_EPISODES},
     ),
 }
 
@@ -63,8 +66,7 @@ def timed(run, levels):
 
 def long_run(seed, folder):
     where = folder / ("navigation-sfl" + f"-{seed}" * bool(seed))
-    saving = {"snapshot_every": 8e6, "log_every": 2e5}
-    run = rlnb.preset("navigation-sfl", seed=seed, dir=where, **saving)
+    run = rlnb.preset("navigation-sfl", seed=seed, dir=where, **SETTINGS["navigation-sfl"])
     return {"curriculum": "SFL", **timed(run, 10_000)}
 
 

@@ -19,13 +19,11 @@ from typing import NamedTuple
 from record import RESULTS, save_result
 
 OURS = """
-import sys, time, rlnb
+import sys, rlnb
 seed, first, steps = map(int, sys.argv[1:])
 run = {}
-run.train(first, progress=False)
-began = time.perf_counter()
-run.train(first + steps, progress=False)
-print(steps / (time.perf_counter() - began))
+seconds = run.train(first + steps, progress=False).metrics.set_index("step").seconds
+print(steps / (seconds[first + steps] - seconds[first]))
 """
 PEER = """
 import sys, time, ale_py
@@ -53,34 +51,35 @@ def hopper_ppo(envs: int) -> Task:
     ours = f"""rlnb.Run("gymnasium:Hopper-v5", rlnb.PPO(
         num_envs={envs}, rollout_steps={2048 // envs}, epochs=10, minibatches=32, lr=3e-4,
         final_lr_fraction=1, entropy_coef=0, normalize_obs=True, normalize_reward=True,
-    ), steps=1e6, seed=seed)"""
+    ), steps=1e6, seed=seed, log_every=first)"""
     peer = f"""PPO("MlpPolicy", VecNormalize(make_vec_env("Hopper-v5", {envs}, seed=seed)),
         n_steps={2048 // envs}, batch_size=64, seed=seed, device="cpu")"""
     return Task(ours, peer, 2048, 3 * 2048)
 
 
-def hopper_sac(width: int) -> Task:
-    """A gradient step after every step, at capacity 1e6. A width of 256 is the peer's default."""
+def hopper_sac(width: int, period: int) -> Task:
+    """`period` gradient steps after every `period` steps, with a buffer of capacity 1e6."""
     ours = f"""rlnb.Run("gymnasium:Hopper-v5", rlnb.SAC(
-        num_envs=1, rollout_steps=1, gradient_steps=1, minibatch_size={width}, lr=3e-4,
-        hidden=({width}, {width}), buffer_size=1e6, learning_starts=100,
-    ), steps=1e6, seed=seed)"""
+        num_envs=1, rollout_steps={period}, gradient_steps={period}, minibatch_size={width},
+        lr=3e-4, hidden=({width}, {width}), buffer_size=1e6, learning_starts=100,
+    ), steps=1e6, seed=seed, log_every=first)"""
     peer = f"""SAC("MlpPolicy", make_vec_env("Hopper-v5", 1, seed=seed), batch_size={width},
+        train_freq={period}, gradient_steps={period}, buffer_size=10**6,
         policy_kwargs=dict(net_arch=[{width}, {width}]), seed=seed, device="cpu")"""
-    return Task(ours, peer, 200, 1000)
+    return Task(ours, peer, 200, 800)
 
 
 TASKS = {
     "hopper-ppo-1": hopper_ppo(1),
     "hopper-ppo-8": hopper_ppo(8),
-    "hopper-sac-256": hopper_sac(256),
-    "hopper-sac-128": hopper_sac(128),
+    "hopper-sac-256": hopper_sac(256, 1),  # The peer's defaults.
+    "hopper-sac-128": hopper_sac(128, 8),  # The sizes of our presets.
     "pong-ppo": Task(
-        'rlnb.preset("pong-ppo", seed=seed)',
+        'rlnb.preset("pong-ppo", seed=seed, log_every=first)',
         """PPO("CnnPolicy", VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8, seed=seed), 4),
             n_steps=128, n_epochs=4, batch_size=256, seed=seed, device="cpu")""",
         1024,
-        4 * 1024,
+        3 * 1024,
     ),
 }
 

@@ -8,7 +8,7 @@ __all__ = ['LEFT', 'RIGHT', 'FORWARD', 'VIEW', 'random_maze', 'shortest_path', '
 # %% ../../../nbs/api/envs/grids/maze.ipynb #0b393412
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,6 @@ from .maze_text import MAX_SIDE, MazeLevel, format_mazes, pad_mazes
 from .readable import require_readable
 from ..levels import LevelSet
 from ..names import Names
-from ...utils.status import warn
 from ...utils.trees import concatenate, select, take
 
 LEFT, RIGHT, FORWARD = range(3)
@@ -109,8 +108,6 @@ class Maze(Options, Env):
         default=False, doc="Whether to draw only levels that have a path to the goal."
     )
 
-    _limit_is_protocol: ClassVar[bool] = False
-
     def validate(self) -> None:
         if self.walls > (most := self.size**2 - 2):
             raise ValueError(f"A maze of size {self.size} has room for walls={most} at most.")
@@ -180,15 +177,6 @@ class Maze(Options, Env):
     def render_level(self, level: MazeLevel) -> np.ndarray:
         level = jax.device_get(level)
         return _picture(MazeState(level, level.agent, level.direction, level.direction), False)
-
-    def accept_levels(self, levels: LevelSet) -> Any:
-        test = levels.env
-        if isinstance(test, Maze) and test._limit_is_protocol and self.max_steps < test.max_steps:
-            warn(
-                f"These levels are meant to be played for {test.max_steps:,} steps, and {self!r} "
-                f"stops at {self.max_steps:,}. For their own time limit, pass env=levels.env."
-            )
-        return super().accept_levels(levels)
 
     def join_levels(self, batches: Sequence[Any]) -> Any:
         shape = np.max([batch.walls.shape[1:] for batch in batches], 0)
