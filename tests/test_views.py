@@ -26,6 +26,7 @@ from rlnb.views.video import side_by_side
 
 VIEWS = {
     "maze-sfl": ["episode", "editor", "curriculum", "failures", "values"],
+    "maze-generalist": ["episode", "editor", "failures", "values"],
     "navigation-sfl": ["episode", "editor", "curriculum", "failures"],
     "swapped-owl": ["episode", "editor", "failures", "values", "bandit"],
     "road-attention": ["episode", "failures", "attention"],
@@ -92,6 +93,15 @@ def test_the_views_of_a_curriculum(undrawn):
     best = run.env.render_level(run.buffer_levels.level(0))
     assert np.array_equal(view.figure.axes[0].images[0].get_array(), best)
     assert move_each(view) == ["step"] and run.diagnose() == []
+
+
+@pytest.mark.integration
+def test_the_generalist_solves_large_mazes_and_its_wrapped_maze_has_the_maze_views(undrawn):
+    run, mazes = rlnb.pretrained("maze-generalist"), rlnb.perfect_mazes(40, 51)
+    assert run.evaluate(mazes, env=mazes.env, episodes=1).success.mean() > 0.7
+    explorer = run.explore()
+    assert explorer.names == tabs("maze-generalist")
+    assert all(contents(explorer[name].figure) for name in ("editor", "values"))
 
 
 @pytest.mark.integration
