@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Activation', 'Flat', 'product', 'dense', 'MLP', 'conv_layers', 'CNN', 'checked_encoder', 'build_encoder',
-           'describe_encoder']
+           'describe_encoder', 'convolve']
 
 # %% ../../nbs/api/networks/encoders.ipynb #2417ad26
 import math
@@ -29,6 +29,7 @@ from ..core.spaces import features, has_legacy_images
 from .convolution import convolve
 from ..utils.devices import on_cpu
 
+_all_ = ["convolve"]
 Activation = Literal["tanh", "relu", "elu", "silu", "gelu"]
 
 # %% ../../nbs/api/networks/encoders.ipynb #ad54dcda

@@ -31,11 +31,11 @@ NO_EVALUATION = {"eval_every": None}
 WHOLE_EPISODES = {"num_envs": 32, "rollout_steps": 128}
 # Tuned on seed 100. With JaxUED's settings, PLR had half the success on the worst 10%.
 TUNED = {"buffer_size": 1000, "robust": False, "replay_probability": 0.5, "temperature": 1.0}
+# Few of 512 levels are learnable. The negative bonus fills the other places in the buffer with
+# levels that are always solved, and not with those that never are. Tuned on seeds 100 and 101.
+SHORT_SFL = {"num_levels": 512, "mutants": 0, "refresh_every": 113, "failure_bonus": -0.01}
 TABLE = {
-    "SFL": (
-        "navigation-sfl",
-        {"steps": 2.3e6, "num_levels": 512, "mutants": 0, "refresh_every": 113},
-    ),
+    "SFL": ("navigation-sfl", {"steps": 2.6e6, **SHORT_SFL}),
     "random": ("navigation-dr", {"steps": 3.2e6}),
     "random solvable": ("navigation-dr", {"steps": 3e6, "env.solvable": True}),
     "PLR": (
