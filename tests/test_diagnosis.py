@@ -107,7 +107,7 @@ def test_q_is_judged_in_raw_units_and_the_advice_fits_the_learner():
 
 @pytest.mark.parametrize(
     ("learner", "cure"),
-    [("PQN", "normalize_obs=True"), ("DQN", "Scale it"), ("OWL", "Scale it")],
+    [("PQN", "normalize_obs=True"), ("DQN", "normalize_obs=True"), ("OWL", "Scale it")],
 )
 def test_normalizing_is_advised_only_to_a_learner_that_can(learner, cure, monkeypatch):
     steps = SimpleNamespace(obs=np.full((2, 1), 1e4))

@@ -2,10 +2,13 @@
 
 import jax
 import numpy as np
+import optax
 import pytest
+from gymnasium.spaces import Box
 from helpers import assert_same_run, python
 
 import rlnb
+from rlnb.experience.replay import sample_batch
 from rlnb.learners.off_policy.dqn import DQN
 from rlnb.learners.off_policy.sac import SAC
 
@@ -70,3 +73,49 @@ def test_layer_norm_bounds_the_values_of_observations_far_from_any_seen(kind):
         return np.abs(values(1e6 * near)).mean() / np.abs(values(1e3 * near)).mean()
 
     assert growth(True) == pytest.approx(1, rel=0.05) and growth(False) > 500
+
+
+class Far(rlnb.Env):
+    """The observation is 1000 ± 1, and an action pays 1 less its squared distance from the ±."""
+
+    observation_space = Box(990, 1010, (1,))
+    action_space = Box(-1, 1, (1,))
+
+    def sample_level(self, key):
+        return jax.random.uniform(key, (1,), minval=999, maxval=1001)
+
+    def reset(self, key, level):
+        return level, level
+
+    def step(self, key, state, action):
+        return state, rlnb.Step(state, 1 - (action[0] + 1000 - state[0]) ** 2, terminated=True)
+
+
+@pytest.fixture(scope="module")
+def far():
+    options = {"hidden": (16,), "minibatch_size": 32, "learning_starts": 64, "lr": 0.01}
+    learner = SAC(normalize_obs=True, policy_delay=4, temperature=0.01, **options)
+    return rlnb.Run(Far(), learner, steps=1200).train(progress=False)
+
+
+def test_a_buffer_keeps_raw_observations_and_samples_them_as_the_policy_reads_them(far, tmp_path):
+    policy = rlnb.load(far.save(tmp_path), env=Far()).policy
+    replay = policy.state.replay
+    raw = np.asarray(replay.steps.obs)[0, : int(replay.size[0])].ravel().astype(float)
+    assert len(raw) == 1200 and np.abs(raw - 1000).max() <= 1
+    batch = jax.jit(lambda: sample_batch(replay, jax.random.key(0), 64, 0.9))()
+    wanted = (raw - raw.mean()) / raw.std()
+    for found in (batch.obs, batch.next_obs):
+        assert np.abs(np.asarray(found) - wanted).min(1).max() < 0.01 and np.std(found) > 0.8
+    assert np.allclose(policy.act([[999.5], [1000.5]])[0], [[-0.5], [0.5]], atol=0.15)
+
+
+def test_a_delayed_actor_takes_a_share_of_the_critics_steps(far):
+    counts = {k: optax.tree.get(x, "count") for k, x in far.policy.state.optimizer.items()}
+    steps = 8 * ((1200 - 64) // 8 + 1)
+    assert counts == {"critic": steps, "actor": steps // 4, "log_temperature": steps // 4}
+
+
+def test_owl_refuses_a_base_that_normalises():
+    with pytest.raises(ValueError, match="OWL cannot use normalize_obs"):
+        rlnb.OWL(DQN(normalize_obs=True))

@@ -1,17 +1,93 @@
-"""`lagged_refresh`: the thread that scores ahead never changes a result."""
+"""The threads that score and update ahead never change a result."""
 
 import threading
 import time
 
+import jax
 import jax.numpy as jnp
 import pytest
 from helpers import assert_same_run
 
 import rlnb
 from rlnb.curricula.contract import Refreshed
+from rlnb.training import overlap
 
 SMALL = rlnb.PPO(num_envs=4, rollout_steps=4, hidden=(), epochs=1, minibatches=1, lr=0.1)
 QUIET = {"progress": False}
+
+
+@pytest.fixture(autouse=True)
+def two_cores(monkeypatch):
+    monkeypatch.setattr(overlap, "lanes", lambda: 2)
+
+
+@pytest.fixture
+def ahead(monkeypatch):
+    """Lets the updates that run ahead go as far as they may, and lists how many each time made."""
+    sizes, start = [], overlap._started
+
+    def to_the_end(work):
+        result = start(work).result()
+        sizes.append(result[2])
+        return start(lambda: result)
+
+    monkeypatch.setattr(overlap, "_started", to_the_end)
+    monkeypatch.setattr("rlnb.utils.pacing.Pacer.record", lambda *arguments: None)  # Slices of 1.
+    return sizes
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [SMALL, rlnb.DQN(num_envs=4, hidden=(), learning_starts=16, buffer_size=96, gradient_steps=1)],
+    ids=["PPO", "DQN"],
+)
+def test_updates_beside_evaluations_and_saves_give_the_same_bits(
+    learner, ahead, tmp_path, monkeypatch
+):
+    def train(**options):
+        run = rlnb.Run(rlnb.probes.Coin(), learner, steps=192, eval_every=64, **options)
+        return run.train(**QUIET)
+
+    beside = train()
+    assert ahead == [4, 4]  # The updates from one evaluation to the next.
+    saving = train(dir=tmp_path / "run", save_every=1e-9)
+    assert ahead[2:] == [3, 4, 4]
+    monkeypatch.setattr(overlap, "lanes", lambda: 1)
+    in_turn = train()
+    assert len(ahead) == 5
+    assert_same_run(in_turn, beside, tmp_path / "one")
+    assert_same_run(in_turn, saving, tmp_path / "two")
+
+
+def test_updates_are_dropped_if_the_evaluation_beside_them_stops_the_run(ahead, tmp_path):
+    options = {"steps": 192, "eval_every": 64}
+    stopping = {"callbacks": lambda run, row: row["step"] == 64}
+    stopped = rlnb.Run(rlnb.probes.Coin(), SMALL, **options, **stopping).train(**QUIET)
+    assert ahead == [4] and stopped.step == 64
+    plain = rlnb.Run(rlnb.probes.Coin(), SMALL, **options).train(64, **QUIET)
+    assert_same_run(plain, stopped, tmp_path)
+
+
+def test_a_fault_in_updates_that_ran_ahead_keeps_the_last_good_state(ahead):
+    class Breaking(rlnb.PPO):
+        def update(self, state, key, rollout, progress):
+            update = super().update(state, key, rollout, progress)
+            return update.replace(loss=jnp.where(progress >= 0.5, jnp.nan, update.loss))
+
+    run = rlnb.Run(rlnb.probes.Coin(), Breaking(**SMALL.options()), steps=192, eval_every=64)
+    with pytest.raises(rlnb.NonFiniteError, match="after step 96"):
+        run.train(**QUIET)
+    assert ahead == [3] and run.step == 96
+
+
+def test_an_environment_with_a_callback_is_never_run_ahead(ahead):
+    class Calling(rlnb.probes.Coin):
+        def step(self, key, state, action):
+            jax.debug.callback(lambda: None)
+            return super().step(key, state, action)
+
+    rlnb.Run(Calling(), SMALL, steps=128, eval_every=64).train(**QUIET)
+    assert not ahead
 
 
 def test_a_run_that_is_stopped_and_loaded_has_the_bits_of_one_that_scored_ahead(tmp_path):

@@ -41,6 +41,7 @@ from ..utils.arrays import to_named
 from ..utils.compilation import compiled
 from ..utils.files import PathLike
 from ..utils.memory import require_memory
+from ..utils.seeds import folded_key, split_key
 from ..utils.status import warn
 from ..utils.trees import concatenate, count_bytes, count_rows, take
 
@@ -253,7 +254,7 @@ class SFL(Uniform):
         self, key: jax.Array, env: Env, policy: Policy, pool: Pool | None = None
     ) -> tuple[Any, int, int]:
         """The levels to evaluate, how many at the front are a random sample, and steps spent."""
-        draw_key, play_key = jax.random.split(key)
+        draw_key, play_key = split_key(key)
         if pool is not None:
             levels = jax.device_get(pool.levels)
         elif isinstance(self.levels, LevelSet):
@@ -278,13 +279,13 @@ class SFL(Uniform):
             return np.argsort(unsolvable, kind="stable")[:count], 0
 
         def evaluate(chosen: np.ndarray) -> Outcomes:
-            round_key = jax.random.fold_in(round_keys, chosen[0])
+            round_key = folded_key(round_keys, chosen[0])
             full = take(levels, rows[np.resize(chosen, count)])  # Every round has one shape.
             return take(
                 count_wins(env, policy, round_key, full, self.score_steps), slice(len(chosen))
             )
 
-        look_key, round_keys = jax.random.split(key)
+        look_key, round_keys = split_key(key)
         seen = count_wins(env, policy, look_key, levels, steps)
         tried, outcomes = screen(take(seen, rows), evaluate, count)
         best = tried[rank_levels(self.scores(outcomes), outcomes)[:count]]
@@ -308,8 +309,8 @@ class SFL(Uniform):
         return take((levels, outcomes), best[: places.stop - places.start])
 
     def refresh(self, state: SFLState, key: jax.Array, env: Env, policy: Policy) -> Refreshed:
-        keys = jax.random.split(key, 4)
-        pool = refilled(state.pool, jax.random.fold_in(key, 4), env)
+        keys = split_key(key, 4)
+        pool = refilled(state.pool, folded_key(key, 4), env)
         if self.share == 0:
             return Refreshed(state.replace(pool=pool))
         levels, sample, screening = self.candidates(keys[0], env, policy, pool)
@@ -323,15 +324,15 @@ class SFL(Uniform):
         metrics = summarize("sampled", take(outcomes, slice(sample))) | {"unknown_levels": unknown}
         held, after = jax.device_get(state.levels), None
         metrics |= {f"buffer_{x}_after": np.nan for x in ("learnability", "success")}
-        if state.refreshes > 0:
+        if refreshes := int(state.refreshes):
             after = count_wins(env, policy, keys[2], held, self.score_steps)
             metrics, evaluated = metrics | _means(after, "after"), evaluated + len(after.wins)
         old = (held, after) if self.keep_buffer and after is not None else None
         levels, outcomes = self._best(env, levels, outcomes, old, slice(0, self.buffer_size))
         metrics |= summarize("selected", outcomes)
         if self.mutants:
-            children = self.children(jax.random.fold_in(key, 5), env, levels, held)
-            tried = count_wins(env, policy, jax.random.fold_in(key, 6), children, self.score_steps)
+            children = self.children(folded_key(key, 5), env, levels, held)
+            tried = count_wins(env, policy, folded_key(key, 6), children, self.score_steps)
             bred = self._best(env, children, tried, old, slice(self.buffer_size, self._chosen))
             levels, outcomes = env.join_levels([levels, bred[0]]), concatenate([outcomes, bred[1]])
             evaluated += len(tried.wins)
@@ -339,8 +340,7 @@ class SFL(Uniform):
         before = count_wins(env, policy, keys[3], chosen, self.score_steps)
         metrics |= _means(before, "before")
         scores = np.concatenate([self.scores(outcomes), self.scores(before)[self._chosen :]])
-        state = SFLState(chosen, before, jnp.asarray(scores), state.refreshes + 1, pool)
-        state = jax.device_put(state)
+        state = SFLState(*jax.device_put((chosen, before, scores, np.int32(refreshes + 1), pool)))
         return Refreshed(state, metrics, screening + (evaluated + len(scores)) * self.score_steps)
 
     def buffer(self, state: SFLState, env: Env) -> Buffer:

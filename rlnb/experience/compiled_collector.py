@@ -40,9 +40,9 @@ from .queue import LevelQueue
 from .random_actions import random_policy
 from .recording import PIECE, Recording, first_episodes, to_numpy
 from ..utils.compilation import compiled, current_code
-from ..utils.devices import accelerator_block, all_min, count_cores, current_mesh, on_cpu, shard
+from ..utils.devices import accelerator_block, all_min, lanes, on_cpu, shard
 from ..utils.pacing import Pacer
-from ..utils.seeds import key_for
+from ..utils.seeds import key_for, split_key
 from ..utils.trees import concatenate, count_rows, select, take
 from ..utils.worker import side_by_side
 
@@ -146,9 +146,13 @@ def _play_on(
     return after
 
 # %% ../../nbs/api/experience/compiled_collector.ipynb #e225c9be
-def _lanes() -> int:
-    eager = getattr(jax.config, "jax_disable_jit", False)
-    return count_cores() if on_cpu() and current_mesh() is None and not eager else 1
+def _blocks_at_once(env: Env, policy: Policy, key: jax.Array, block: Any) -> int:
+    """One on each core, unless the order of an environment's callbacks might matter."""
+    if lanes() == 1:
+        return 1
+    state, play_key = _start_counts(env, policy, key, np.uint32(0), block)
+    pure = _play_on.is_pure(env, policy, play_key, block, state, np.zeros(2, np.int32))
+    return lanes() if pure else 1
 
 
 def _count_blocks(
@@ -186,7 +190,7 @@ def _record(env: Env, policy: Policy, key: jax.Array, actors: Actors, mode: Mode
 
 def _pieces(env: Env, policy: Policy, jobs: Jobs, mode: Mode, seed: int) -> Iterator[Recording]:
     """Transitions, and the states after them. The first piece has the first states too."""
-    key = key_for(seed, "trajectories")
+    key, jobs = key_for(seed, "trajectories"), jax.device_get(jobs)
     actors = _begin(env, policy, key, take(jobs.levels, jobs.rows), jobs.tasks)
     before = [take(to_numpy(actors.env_state), None)]
     for number in itertools.count(1):
@@ -228,7 +232,7 @@ class CompiledCollector:
 
     def play_episodes(self, policy: Policy, key: jax.Array, jobs: Jobs, mode: Mode) -> Episodes:
         env = self.env
-        start_key, play_key = jax.random.split(key)
+        start_key, play_key = split_key(key)
         pacer, jobs = Pacer(), jax.device_put(jobs)
         with current_code():
             play = _start_jobs(env, policy, start_key, jobs, mode, self.outcomes)
@@ -247,8 +251,10 @@ class CompiledCollector:
         env, count, levels = self.env, count_rows(levels), jax.device_get(levels)
         firsts, pacer, blocks = range(0, count, block_size(count)), Pacer(), list[Outcomes]()
         with current_code():
-            for n in range(0, len(firsts), lanes := _lanes()):
-                group = firsts[n : n + lanes]
+            first = take(levels, slice(firsts.step))
+            width = _blocks_at_once(env, policy, key, first) if len(firsts) > 1 else 1
+            for n in range(0, len(firsts), width):
+                group = firsts[n : n + width]
                 blocks += _count_blocks(
                     env, policy, key, levels, group, pacer.slices(steps, all_min)
                 )

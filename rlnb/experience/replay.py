@@ -15,6 +15,7 @@ from flax import struct
 from gymnasium import spaces as gym
 
 from ..core.masks import all_legal
+from ..core.normalizers import Normalizers
 from ..core.options import checked
 from ..core.spaces import Spaces, zeros
 from ..core.transition import Transition
@@ -74,6 +75,8 @@ class Replay(struct.PyTreeNode):
         finals: [parts, slots]: the final observations.
         final_cursor: [parts]: the slot that is written next. It wraps around at `final_period`.
         most_finals: The most final observations that a part has needed at once.
+        normalizers: The run's present statistics of observations, or None. If there are any, the
+            run gives the learner raw observations to store, and `sample_batch` standardises them.
     """
 
     obs: Table
@@ -85,6 +88,7 @@ class Replay(struct.PyTreeNode):
     finals: Table | None = None
     final_cursor: Any = None
     most_finals: Any = None
+    normalizers: Normalizers | None = None
 
     @classmethod
     def create(
@@ -97,6 +101,7 @@ class Replay(struct.PyTreeNode):
         on: Placement = "device",
         short_episodes: bool = False,
         masks: bool = False,
+        normalized: bool = False,
     ) -> Self:
         """An empty buffer of transitions.
 
@@ -110,6 +115,7 @@ class Replay(struct.PyTreeNode):
                 needed. In a loop of your own, set it if episodes average under 8 steps: a
                 transition whose `next_obs` was lost comes back with a reward of NaN.
             masks: Keeps each step's `next_mask` too, which Q targets need.
+            normalized: Keeps `normalizers`, for a learner with `normalize_obs`.
         """
         shape = (parts, -(-capacity // num_envs), num_envs)
         period, count = _final_period(*shape[1:]), jnp.zeros(parts, jnp.int32)
@@ -120,9 +126,13 @@ class Replay(struct.PyTreeNode):
         if masks:
             columns["next_mask"] = jnp.zeros(shape + all_legal(spaces.action, 1).shape[1:], bool)
         obs = _observations(spaces, on, *shape)
-        return cls(
+        empty = cls(
             obs, DeviceTable(columns), count, count, newest, shape[1], finals, count, jnp.int32(0)
         )
+        if not normalized:
+            return empty
+        neutral = Normalizers.create(spaces.observation, take(newest, 0), obs=True, reward=False)
+        return empty.replace(normalizers=neutral)
 
     @property
     def num_envs(self) -> int:
@@ -302,11 +312,14 @@ def sample_batch(
     ahead = jnp.arange(n_step)[:, None]
     last = replay.read(part, rows[length - 1, jnp.arange(count)], envs[0])
     reward = jnp.where(ahead < length, gamma**ahead * steps.reward, 0).sum(0)
+    obs, next_obs = replay.obs.read(part, rows[0], envs[0]), last.next_obs
+    if replay.normalizers is not None:
+        obs, next_obs = map(replay.normalizers.scale_obs, (obs, next_obs))
     return Batch(
-        obs=replay.obs.read(part, rows[0], envs[0]),
+        obs=obs,
         action=steps.action[0],
         reward=jnp.where(jnp.isnan(last.reward), jnp.nan, reward),
         discount=jnp.where(last.terminated, 0, gamma**length),
-        next_obs=last.next_obs,
+        next_obs=next_obs,
         next_mask=last.next_mask,
     )

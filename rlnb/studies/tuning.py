@@ -27,9 +27,10 @@ from .scores import Metric, metric_name, score_of
 from .search import Search
 from .space import Space
 from .trials import as_study, importances, rung_step
-from .vectorized import lanes, usual_width
+from .vectorized import usual_width
 from ..training.config import MOST_STEPS
 from ..utils.compilation import current_code
+from ..utils.devices import lanes
 from ..utils.errors import CheckpointError, NonFiniteError
 from ..utils.files import PathLike
 from ..utils.pictures import card_html, new_figure

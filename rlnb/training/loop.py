@@ -28,7 +28,7 @@ from .checkpointing import CheckpointManager
 from .config import RunConfig
 from .events import EventSink
 from .metrics import Row
-from .overlap import RefreshAhead
+from .overlap import RefreshAhead, UpdatesAhead, can_overlap, same_start
 from .staging import Staging, prepare_commit
 from .state import RunState, pack
 from .updater import make_updater
@@ -166,6 +166,9 @@ class Session:
         self._time_zero = self._saved_at - counters.seconds
         self._reported_step = int(max([-1, *(row["step"] for row in self._rows_after(-1))]))
         self._finished, self._refresh = False, RefreshAhead()
+        self._has_updated = False
+        """Whether `update` has made a slice with no fault. A sweep never calls it."""
+        self._ahead: tuple[RunState, UpdatesAhead] | None = None
 
     def now(self) -> RunState:
         """The run's state, with its `seconds` brought up to date."""
@@ -187,10 +190,13 @@ class Session:
             counters, period = run_state.counters, config.snapshot_every
             may_record = trainer.writes and trainer.last_video != counters.step
             if schedule.evaluation_due(config, counters):
+                self._update_ahead()
                 self._evaluate(run_state)
             elif folder and period and schedule.is_due(counters, counters.last_snapshot, period):
+                self._update_ahead()
                 self._take_snapshot(folder, run_state.after(last_snapshot=counters.step))
             elif may_record and schedule.video_due(config, counters):
+                self._update_ahead()
                 self._record_video(run_state)
             elif not all_min(int(self._has_updates_left() and not self._sink.should_stop)):
                 self._announce_target()
@@ -200,9 +206,32 @@ class Session:
                 self.accept(schedule.with_refresh(config, run_state, self._refresh))
             else:
                 self._refresh.start(config, run_state, self._until)
-                row = next_multiple(counters.step, config.log_period)
-                until = min(self._until, row) if self._sink.needs_state_at_rows else self._until
-                return schedule.free_updates(config, counters, until)
+                return self._free_updates()
+
+    def _free_updates(self) -> int:
+        config, counters = self.config, self.trainer.run_state.counters
+        row = next_multiple(counters.step, config.log_period)
+        until = min(self._until, row) if self._sink.needs_state_at_rows else self._until
+        return schedule.free_updates(config, counters, until)
+
+    def _update_ahead(self) -> None:
+        """Starts the next updates on another core, before a task that only reads the state."""
+        trainer, config = self.trainer, self.config
+        if self._ahead or not (self._has_updated and trainer.updater.batchable):
+            return
+        if self._has_updates_left() and not schedule.refresh_due(config, self.now().counters):
+            staged, room = self.staged(trainer.staging)
+            if can_overlap(config, staged):
+                most = min(room, self._free_updates())
+                self._ahead = self.now(), UpdatesAhead(config, staged, trainer.pacer.size, most)
+
+    def _take_updates_ahead(self) -> UpdatesAhead | None:
+        """Ends any updates that were started early, and gives them if they are still the next."""
+        if self._ahead is None:
+            return None
+        (start, updates), self._ahead = self._ahead, None
+        updates.release()
+        return updates if same_start(start, self.trainer.run_state) else None
 
     def staged(self, staging: Staging, members: int = 1) -> tuple[RunState, int]:
         """`now`, with [replay staged](staging.ipynb), and how many updates may follow."""
@@ -216,10 +245,14 @@ class Session:
         while True:
             began, (before, room) = time.perf_counter(), self.staged(staging)
             count = all_min(min(pacer.size, room, most))
-            run_state, error = schedule.with_updates(self.config, before, count, updater)
+            ahead = self._take_updates_ahead()
+            run_state, error = schedule.with_updates(self.config, before, count, ahead or updater)
+            count = run_state.counters.updates - before.counters.updates if ahead else count
             if not staging.overflowed(run_state.train_state.learner, count):
                 break
-        pacer.record(count, time.perf_counter() - began)
+        if not ahead:
+            pacer.record(count, time.perf_counter() - began)
+        self._has_updated = error is None
         self.accept(run_state)
         if error is not None:
             raise error
@@ -240,6 +273,8 @@ class Session:
             self._reported_step = int(row["step"])
             self._sink.row(row | added)
         if time.perf_counter() - self._saved_at >= self.config.save_every:
+            if trainer.folder is not None:
+                self._update_ahead()
             trainer.try_to_save()
             self._saved_at = time.perf_counter()
 
@@ -254,6 +289,7 @@ class Session:
                 yield
             finally:
                 self._refresh.stop()
+                self._take_updates_ahead()
                 self._report_last_rows_and_save()
             if not self._finished:  # A sweep drops such a member, and trains the others.
                 self._sink.aborted(NonFiniteError("A NaN or an infinity stopped it."))

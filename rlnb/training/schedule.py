@@ -42,7 +42,7 @@ from .updater import Updater
 from ..utils.devices import on_cpu
 from ..utils.errors import NonFiniteError
 from ..utils.pacing import next_multiple
-from ..utils.seeds import key_for
+from ..utils.seeds import key_for, split_key
 from ..utils.status import activity
 from ..utils.trees import take
 
@@ -205,9 +205,9 @@ def with_updates(
     return with_reports(config, run_state, train_state, reports, time.perf_counter() - began), error
 
 
-def refresh_keys(config: RunConfig, updates: int) -> jax.Array:
+def refresh_keys(config: RunConfig, updates: int) -> tuple[jax.Array, ...]:
     """The keys of the refresh after so many `updates`, and of its change of task."""
-    return jax.random.split(key_for(config.seed, "refresh", updates))
+    return split_key(key_for(config.seed, "refresh", updates))
 
 
 def refreshed(config: RunConfig, train_state: TrainState, updates: int) -> Refreshed:

@@ -40,7 +40,7 @@ from rlnb.experience.transforms import (
 from .staging import attached, bases_of, detached
 from ..utils.compilation import compiled
 from ..utils.devices import on_cpu
-from ..utils.trees import Tree, concatenate, nodes_of, take
+from ..utils.trees import Tree, concatenate, map_nodes, nodes_of, take
 
 # %% ../../nbs/api/training/update.ipynb #3991ecbf
 class Parts(struct.PyTreeNode):
@@ -210,6 +210,16 @@ def _maybe_update(learner: Learner, wanted: Any, state: Any, *arguments: Any) ->
     return taken() if wanted is True else jax.lax.cond(wanted, taken, skipped)
 
 
+def _for_replay(
+    state: Any, steps: Transition, raw: Transition, normalizers: Normalizers
+) -> tuple[Any, Transition]:
+    """A learner whose buffer standardises as it samples gets raw observations, and the moments."""
+    if all(x.normalizers is None for x in nodes_of(Replay, state)):
+        return state, steps
+    state = map_nodes(Replay, lambda x: x.replace(normalizers=Normalizers(normalizers.obs)), state)
+    return state, steps.replace(obs=raw.obs, next_obs=raw.next_obs)
+
+
 def learn(
     parts: Parts,
     train_state: TrainState,
@@ -226,8 +236,9 @@ def learn(
     *_, shaped, normalized = results.values()
     read = train_state.normalizers.scale_reward(rollout.transitions.reward)
     steps = normalized.steps.replace(env_reward=read) if learner.reads_reward else normalized.steps
+    state, steps = _for_replay(train_state.learner, steps, rollout.transitions, normalized.state)
     seen = rollout.replace(transitions=steps)
-    update = _maybe_update(learner, plan.learn, train_state.learner, learn_key, seen, progress)
+    update = _maybe_update(learner, plan.learn, state, learn_key, seen, progress)
     unit = normalized.state.reward_unit
     estimates = jax.tree.map(lambda x: x * unit, (update.values, update.advantages))
     played = Played(plan, rollout, episodes, *estimates)

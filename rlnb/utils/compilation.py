@@ -38,7 +38,7 @@ from rlnb.utils.redefinition import (  # noqa: F401, RUF100
 from .static import Static
 from .status import activity
 from .trees import count_bytes
-from .worker import inheriting, on_worker
+from .worker import Job, on_worker
 
 _all_ = ["current_code", "is_ours"]
 Arguments = ParamSpec("Arguments")
@@ -183,8 +183,9 @@ def _as_executable(
 class _Program:
     """A traced function. The first thread that calls `finish` compiles it, and others wait."""
 
-    def __init__(self, compile: Callable[[], Any]) -> None:
+    def __init__(self, compile: Callable[[], Any], pure: bool = True) -> None:
         self._compile: Any = compile
+        self.pure = pure
         self._lock = threading.Lock()
         self.run: Any = None
 
@@ -219,7 +220,7 @@ def _build(
     lowered, jaxpr = traced.lower(), traced.jaxpr
     text, compile = lowered.as_text(), partial(_as_jitted, name, jitted, lowered)
     if jaxpr.effects or ("callback" in text and _callbacks(jaxpr) != {_SHARED}):
-        return _Program(compile), structures[0]
+        return _Program(compile, pure=False), structures[0]
     digest, inputs = _digest(jaxpr, {}), str((jaxpr.in_avals, options, _settings(jax.config)))
     whole = hashlib.sha256(digest + f"{inputs}{text}".encode()).digest()
     slot = _by_text((whole, mesh))
@@ -298,13 +299,13 @@ class compiled(Wrapper, Generic[Arguments, Result]):
         if getattr(jax.config, "jax_disable_jit", False) or current_mesh() is not None:
             return
         program, _ = self._traced(*self._split((args, kwargs)), (args, kwargs), None)
-
-        def finish() -> None:
-            with suppress(Exception):  # The call itself tries again, and raises.
-                program.finish()
-
         if program.run is None:
-            threading.Thread(target=inheriting(finish), daemon=False).start()
+            Job(program.finish).start()  # After an error, the call itself tries again and raises.
+
+    def is_pure(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> bool:
+        """Whether such a call, on one device, has no effect and calls no user's Python function."""
+        program, _ = self._traced(*self._split((args, kwargs)), (args, kwargs), None)
+        return bool(program.pure)
 
     def signature(self, *args: Any) -> Hashable:
         """Equal for arguments that differ only in what is traced."""

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Devices', 'default_device', 'on_cpu', 'count_cores', 'accelerator_block', 'share_accelerator', 'as_mesh',
            'local_mesh', 'spans_processes', 'leads', 'placed_on', 'using', 'current_mesh', 'tracing_for', 'shard',
-           'local_copies', 'replicate', 'merge_leading_dims', 'split_leading_dims', 'all_gather', 'all_min']
+           'local_copies', 'replicate', 'lanes', 'merge_leading_dims', 'split_leading_dims', 'all_gather', 'all_min']
 
 # %% ../../nbs/api/utils/devices.ipynb #abc842f7
 import os
@@ -177,6 +177,13 @@ def replicate(mesh: Mesh, arrays: list[Any]) -> list[jax.Array]:
     for x, *copies in zip(new, *(jax.device_put(new, d) for d in mesh.local_devices), strict=True):
         found[id(x)] = jax.make_array_from_single_device_arrays(copies[0].shape, whole, copies)
     return [found[id(x)] for x in arrays]
+
+
+def lanes() -> int:
+    """How many programs are worth running at the same time: one on each core of a CPU."""
+    eager = getattr(jax.config, "jax_disable_jit", False)
+    # Several devices must all run their programs in one order.
+    return count_cores() if on_cpu() and current_mesh() is None and not eager else 1
 
 # %% ../../nbs/api/utils/devices.ipynb #5bca847a
 def merge_leading_dims(x: jax.Array) -> jax.Array:

@@ -146,7 +146,7 @@ class OWL(Learner):
     gamma: ClassVar[float] = _from_base("gamma")  # type: ignore[misc]
     mask_actions: ClassVar[bool | None] = _from_base("mask_actions")
     normalize_obs: ClassVar[bool] = False  # type: ignore[misc]
-    """Off, as in every learner with a replay buffer."""
+    """Off, since a new task's statistics would change what the earlier heads read."""
     normalize_reward: ClassVar[bool] = False  # type: ignore[misc]
     """Off, as in every learner with a replay buffer."""
 
@@ -155,6 +155,11 @@ class OWL(Learner):
         if type(self.base).assess is OffPolicyLearner.assess:
             name = type(self.base).__name__
             raise ValueError(f"{name} has no task heads. Give OWL a DQN or a SAC as its base.")
+        if self.base.normalize_obs:
+            raise ValueError(
+                "OWL cannot use normalize_obs: a new task's statistics would change what the "
+                "earlier heads read. Scale observations by a constant in the environment."
+            )
         if self.bandit.feedback == "likelihood" and not self._has_variance:
             raise ValueError(
                 "Likelihood feedback needs DQN(variance=True) or bayesian=BayesianLayers()."

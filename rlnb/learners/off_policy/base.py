@@ -8,6 +8,7 @@ __all__ = ['Loss', 'State', 'moved_target', 'averaged_steps', 'OffPolicyState', 
 # %% ../../../nbs/api/learners/off_policy/base.ipynb #d457ef00
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import flax.linen as nn
@@ -218,15 +219,15 @@ class OffPolicyLearner(Learner):
     }
 
     def validate(self) -> None:
-        """Refuses running normalisers, and a buffer that is too small to start learning."""
+        """Refuses to normalise rewards, and a buffer that is too small to start learning."""
         name = type(self).__name__
         vars(self)["encoder"] = checked_encoder(self.encoder)
         if self.optimizer is not None:
             vars(self)["optimizer"] = checked_method(self.optimizer)
-        if self.normalize_obs or self.normalize_reward:
+        if self.normalize_reward:
             raise ValueError(
-                f"{name} cannot normalise, as its buffer would mix old and new scales. "
-                "Scale observations or rewards by a constant in the environment."
+                f"{name} cannot normalise rewards, as its buffer would mix old and new scales. "
+                "Scale them by a constant in the environment."
             )
         if self.buffer_size < (least := max(self.batch_size, self.learning_starts)):
             raise ValueError(
@@ -240,6 +241,11 @@ class OffPolicyLearner(Learner):
         """False, unless a subclass has its own `update` or `learn`."""
         ours = OffPolicyLearner.update, OffPolicyLearner.learn
         return (type(self).update, type(self).learn) != ours  # A subclass's own may give them.
+
+    @property
+    def _policy_delay(self) -> int:
+        """Every so many gradient steps move all the weights. The others move the critic alone."""
+        return 1
 
     @abstractmethod
     def init_params(self, key: jax.Array, spaces: Spaces, heads: int) -> dict[str, Any]:
@@ -278,7 +284,8 @@ class OffPolicyLearner(Learner):
         """A new state, with an empty buffer and `heads` task heads."""
         params = self.init_params(key, spaces, heads)  # First, as it refuses unsuitable actions.
         size, masks = self.buffer_size, bool(self.mask_actions) and spaces.masked
-        replay = Replay.create(spaces, size, self.num_envs, heads, on=self.buffer_on, masks=masks)
+        create = partial(Replay.create, on=self.buffer_on, normalized=self.normalize_obs)
+        replay = create(spaces, size, self.num_envs, heads, masks=masks)
         zero = jnp.int32(0)
         state = OffPolicyState({}, None, {}, replay, zero, zero, zero, spaces, heads)
         return self.with_params(state, params)
@@ -319,10 +326,14 @@ class OffPolicyLearner(Learner):
         batch = sample_batch(state.replay, draw_key, size, self.gamma, self.n_step, head)
         return self.batch_loss(state, loss_key, batch, head)
 
-    def descend(self, state: State, loss: Callable[[State], Loss], fraction: Any) -> Any:
+    def descend(
+        self, state: State, loss: Callable[[State], Loss], fraction: Any, critic_only: bool = False
+    ) -> Any:
         """The state after a step down `loss(state)` at `fraction` of the rate, and the metrics."""
         with_gradient = jax.value_and_grad(lambda p: loss(state.replace(params=p)), has_aux=True)
         (value, metrics), gradient = with_gradient(state.params)
+        if critic_only:  # The compiler then drops the other losses.
+            gradient = {"critic": gradient["critic"]}
         params, optimizer = step_groups(
             lambda group: self.transform(group, fraction), state.params, state.optimizer, gradient
         )
@@ -344,15 +355,23 @@ class OffPolicyLearner(Learner):
         state = state.replace(replay=state.replay.add(rollout.transitions, state.head))
         used = progress if self.lr_steps is None else self.task_steps(state) / self.lr_steps
         fraction = linear_decay(used, self.final_lr_fraction)
-        keys = jax.random.split(key, self.gradient_steps)
+        keys, delay = jax.random.split(key, self.gradient_steps), self._policy_delay
         moving = ("params", "target", "optimizer", "since_target")
 
-        def step(number: Any, carry: Any) -> Any:
+        def one_step(number: Any, carry: Any, **options: bool) -> Any:
             now = state.replace(**carry)
-            now, metrics = self.descend(now, lambda s: loss(s, keys[number]), fraction)
+            now, metrics = self.descend(now, lambda s: loss(s, keys[number]), fraction, **options)
             return {name: getattr(now, name) for name in moving}, metrics
 
-        count = jnp.where(self.warming_up(state), 0, self.gradient_steps)
+        def step(number: Any, carry: Any) -> Any:
+            first = number * delay
+            if delay > 1:
+                carry = jax.lax.fori_loop(
+                    0, delay - 1, lambda n, x: one_step(first + n, x, critic_only=True)[0], carry
+                )
+            return one_step(first + delay - 1, carry)
+
+        count = jnp.where(self.warming_up(state), 0, self.gradient_steps // delay)
         last, means = averaged_steps(step, {name: getattr(state, name) for name in moving}, count)
         metrics = {name: jnp.where(count > 0, x, jnp.nan) for name, x in means.items()}
         state = state.replace(updates=optax.safe_increment(state.updates), **last)

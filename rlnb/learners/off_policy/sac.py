@@ -9,7 +9,7 @@ __all__ = ['Actor', 'Critics', 'sampled_values', 'sac_target', 'SAC']
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -85,9 +85,27 @@ class SAC(MultiHeadSAC):
         doc="In nats, of actions scaled to [-1, 1]. None means minus their number of dimensions.",
     )
 
+    policy_delay: int = option(
+        default=1,
+        low=1,
+        doc="The actor and α move at every so many gradient steps, and the critics at each. It "
+        "must divide `gradient_steps`.",
+    )
+
+    _later_options: ClassVar[dict[str, Any]] = MultiHeadSAC._later_options | {"policy_delay": 1}
+
+    @property
+    def _policy_delay(self) -> int:
+        return int(self._built_in.policy_delay)
+
     def validate(self) -> None:
-        """Also warns of a `target_entropy` that has no effect."""
+        """Also refuses an uneven `policy_delay`, and warns of an unused `target_entropy`."""
         super().validate()
+        if self.gradient_steps % self._policy_delay:
+            raise ValueError(
+                f"policy_delay={self._policy_delay} must divide "
+                f"gradient_steps={self.gradient_steps}."
+            )
         if not self.learn_temperature:
             self._warn_if_set("with learn_temperature=False", "target_entropy")
 

@@ -78,7 +78,7 @@ class DenoisedMDP(DreamerV1):
     def prices(self) -> LossWeights:
         """The coefficients of the model's loss, at the start of training."""
         delay = self._built_in.reward_y_delay
-        return super().prices().replace(y_rewards=delay is None or delay <= 0)
+        return super().prices().replace(use_reward_y=delay is None or delay <= 0)
 
     def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
         """Dreamer's update, with what is left of each delay at `progress`."""

@@ -202,7 +202,7 @@ class DreamerV1(DreamerOptions):
         seen = model.filter(frames, noise)
         flat, rows = merge_time((seen, frames))
         prices = self.prices()
-        terms = loss_terms(model, flat, rows, prices.y_rewards)
+        terms = loss_terms(model, flat, rows, prices.use_reward_y)
         loss, metrics = (self.loss or model_loss)(terms, prices)
         if (weight := self._built_in.prior_weight) is not None:
             loss += weight * prior_loss(flat.posteriors["x"], flat.priors["x"]).mean()

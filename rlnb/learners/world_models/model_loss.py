@@ -37,16 +37,16 @@ class LossTerms(struct.PyTreeNode):
 
 
 def loss_terms(
-    model: WorldModel, seen: Filtered, frames: Transition, y_rewards: Any = True
+    model: WorldModel, seen: Filtered, frames: Transition, use_reward_y: Any = True
 ) -> LossTerms:
     """The terms for `frames` and the result of filtering them. All arrays are [frames, ...].
 
-    Unless `y_rewards`, r_x alone has to predict the reward.
+    Unless `use_reward_y`, r_x alone has to predict the reward.
     """
     truth, latents = model.scaled(frames.obs).reshape(len(frames.reward), -1), seen.latents
     reward = model.total_reward(latents)
-    if y_rewards is not True:
-        reward = jnp.where(y_rewards, reward, model.reward(latents, "x"))
+    if use_reward_y is not True:
+        reward = jnp.where(use_reward_y, reward, model.reward(latents, "x"))
     return LossTerms(
         observation=0.5 * ((model.decode(latents) - truth) ** 2).sum(-1),
         reward=0.5 * (reward - frames.reward) ** 2 * ~frames.episode_start,
@@ -73,7 +73,7 @@ class LossWeights(struct.PyTreeNode):
     """The share of x's weight to which the floor applies. None is all of it."""
     reward_weight: Scalar = 1.0
     """The weight of the reward's error."""
-    y_rewards: Any = True
+    use_reward_y: Any = True
     """Whether r_y counts in the predicted reward."""
 
 
