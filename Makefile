@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 DM_CONTROL := --no-deps 'dm_control>=1.0.54'
 # Only tests/test_navigation.py needs it. The extra dev has all that it imports.
 JAXMARL := --no-deps jaxmarl==0.2.0
+# Installs into the environment of the target. .ci/run gives a quicker installer.
+INSTALL ?= $(@D)/bin/python -m pip install --quiet
 export PATH := $(abspath $(BIN)):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -52,7 +54,7 @@ test-kinetix: $(VENV)-kinetix/.ready
 
 $(VENV)-kinetix/.ready: settings.ini pyproject.toml setup.py
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --no-compile --editable '.[kinetix,test]'
+	$(INSTALL) --no-compile --editable '.[kinetix,test]'
 	touch $@
 
 PYTHON_3_13 ?= python3.13
@@ -104,7 +106,7 @@ PEER_sb3 := stable-baselines3
 PEER_rltools := 'rltools[mkl]==2.2.1'
 $(VENV)-%/.peer:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet $(PEER_$*)
+	$(INSTALL) $(PEER_$*)
 	touch $@
 
 $(BIN)/python:
@@ -112,12 +114,12 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: settings.ini pyproject.toml setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 # One stamp for each extra of settings.ini.
 $(VENV)/.%: settings.ini pyproject.toml setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
-	$(if $(filter dev dmc,$*),$(BIN)/python -m pip install --quiet $(DM_CONTROL))
-	$(if $(filter dev,$*),$(BIN)/python -m pip install --quiet $(JAXMARL))
+	$(INSTALL) --editable '.[$*]'
+	$(if $(filter dev dmc,$*),$(INSTALL) $(DM_CONTROL))
+	$(if $(filter dev,$*),$(INSTALL) $(JAXMARL))
 	touch $@ $(VENV)/.core
