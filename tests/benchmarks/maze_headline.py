@@ -1,10 +1,11 @@
 """The SFL paper's worst-case protocol for `maze-sfl`, `maze-dr`, and changes to the recipe.
 
     python tests/benchmarks/maze_headline.py [--seeds 3] [--save]
-    python tests/benchmarks/maze_headline.py --departures [--save]
+    python tests/benchmarks/maze_headline.py --departures | --lagged [--save]
 
 Each run has a new process with nothing compiled, and is timed from before its imports. The
 presets run in turn: run nothing else beside them. The departures are shorter, and take a core each.
+So do the runs of --lagged, which are the whole of `maze-sfl` with `lagged_refresh`.
 The recipe was tuned with seed 100, for training and for the levels, which is not used here.
 """
 
@@ -84,6 +85,15 @@ def headline(seeds):
 def departures(seeds):
     jobs = [("none", "maze-sfl", seed, SHORT) for seed in range(seeds)]
     jobs += [(name, "maze-sfl", 0, SHORT | changes) for name, changes in DEPARTURES.items()]
+    return on_a_core_each(jobs)
+
+
+def lagged(seeds):
+    options = {"lagged_refresh": True}
+    return on_a_core_each([("maze-sfl, lagged", "maze-sfl", x, options) for x in range(seeds)])
+
+
+def on_a_core_each(jobs):
     with multiprocessing.Manager() as manager, processes(2) as pool:
         cores = manager.Queue()
         for core in range(2):
@@ -95,10 +105,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--departures", action="store_true")
+    parser.add_argument("--lagged", action="store_true")
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
     given = parser.parse_args()
     os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
-    benchmark = departures if given.departures else headline
+    benchmark = departures if given.departures else lagged if given.lagged else headline
     results = benchmark(given.seeds)
     if given.save:
         save_result(f"maze_{benchmark.__name__}", results)
