@@ -68,7 +68,7 @@ class UpdatesAhead:
                 return train_state, concatenate(pieces), made
             train_state = train_state.attached(bases)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
         """The result of `run_updates` for those that are made when the present slice ends."""
         self._wanted.set()
         return self._job.result()
