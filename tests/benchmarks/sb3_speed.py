@@ -73,7 +73,7 @@ TASKS = {
     "hopper-ppo-1": hopper_ppo(1),
     "hopper-ppo-8": hopper_ppo(8),
     "hopper-sac-256": hopper_sac(256, 1),  # The peer's defaults.
-    "hopper-sac-128": hopper_sac(128, 8),  # The sizes of our presets.
+    "hopper-sac-128": hopper_sac(128, 8),  # The widths of our presets.
     "pong-ppo": Task(
         'rlnb.preset("pong-ppo", seed=seed, log_every=first)',
         """PPO("CnnPolicy", VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8, seed=seed), 4),
