@@ -126,6 +126,7 @@ def _callbacks(jaxpr: Any) -> set[str]:
 _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 _LIGHTLY_OPTIMIZED = {"xla_backend_optimization_level": 1}
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
+_EIGEN_CONVOLUTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # XLA can turn a root or a power into rsqrt, but it works out the root of a constant itself.
 _ROUNDED_DIFFERENTLY = re.compile(
     r"stablehlo\.(tanh|log_plus_one|exponential_minus_one|rsqrt|power|sqrt(?! %cst))|"
@@ -134,15 +135,15 @@ _ROUNDED_DIFFERENTLY = re.compile(
 
 
 @cache
-def _has_older_emitters() -> bool:
+def _accepts(**options: Any) -> bool:
     with suppress(jax.errors.JaxRuntimeError):  # As XLA_FLAGS, an unknown flag would abort.
-        return bool(jax.jit(lambda: ()).lower().compile({**_OLDER_EMITTERS}))
+        return bool(jax.jit(lambda: ()).lower().compile(options))
     return False
 
 
 def _quick_options(text: str) -> dict[str, Any] | None:
     """What a program with this text can take beside `_UNOPTIMIZED`."""
-    older = not _ROUNDED_DIFFERENTLY.search(text) and _has_older_emitters()
+    older = not _ROUNDED_DIFFERENTLY.search(text) and _accepts(**_OLDER_EMITTERS)
     return _OLDER_EMITTERS if older else None
 
 # %% ../../nbs/api/utils/compilation.ipynb #98ca694d
@@ -218,7 +219,12 @@ def _build(
     traced = jitted.trace(*arrays)
     require_memory(count_bytes(traced.out_info), name)
     lowered, jaxpr = traced.lower(), traced.jaxpr
-    text, compile = lowered.as_text(), partial(_as_jitted, name, jitted, lowered)
+    text = lowered.as_text()
+    if on_cpu() and "stablehlo.convolution" in text and _accepts(**_EIGEN_CONVOLUTIONS):
+        options["compiler_options"] = options.get("compiler_options", {}) | _EIGEN_CONVOLUTIONS
+        jitted = jax.jit(flat, **options)
+        lowered = jitted.lower(*arrays)  # JAX still has the trace.
+    compile = partial(_as_jitted, name, jitted, lowered)
     if jaxpr.effects or ("callback" in text and _callbacks(jaxpr) != {_SHARED}):
         return _Program(compile, pure=False), structures[0]
     digest, inputs = _digest(jaxpr, {}), str((jaxpr.in_avals, options, _settings(jax.config)))
