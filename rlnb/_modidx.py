@@ -4399,6 +4399,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                              'rlnb/utils/compilation.py'),
                                         'rlnb.utils.compilation._digest': ( 'api/utils/compilation.html#_digest',
                                                                             'rlnb/utils/compilation.py'),
+                                        'rlnb.utils.compilation._inputs': ( 'api/utils/compilation.html#_inputs',
+                                                                            'rlnb/utils/compilation.py'),
                                         'rlnb.utils.compilation._is_donated': ( 'api/utils/compilation.html#_is_donated',
                                                                                 'rlnb/utils/compilation.py'),
                                         'rlnb.utils.compilation._quick_options': ( 'api/utils/compilation.html#_quick_options',

@@ -101,12 +101,15 @@ class HostCollector:
         return placeholders(self.env.spaces, policy, queue.index.shape[1])
 
     def simulate(
-        self, policy: Policy, bits: Any, memory: Any, queue: LevelQueue, *, task: Any, restart: Any
+        self, policy: Policy, bits: Any, memory: Any, queue: LevelQueue, **options: Any
     ) -> Any:
-        """The half of `collect` that runs in Python. `account` is the half that is compiled."""
+        """The half of `collect` that runs in Python. `account` is the half that is compiled.
+
+        The `options` are those of `HostInstances.play`.
+        """
         instances = self.training_instances(queue.index.shape[1])
         instances.turn[:] = 0
-        return instances.play(policy, np.asarray(bits), memory, queue, task=task, restart=restart)
+        return instances.play(policy, np.asarray(bits), memory, queue, **options)
 
     def collect(
         self,

@@ -206,8 +206,12 @@ class HostInstances:
         mode: Mode = "explore",
         task: Any = 0,
         restart: Any = False,
+        slot: list[Any] | None = None,
     ) -> Any:
-        """A step for each row of the keys' `bits`. `self.turn` says where `queue` goes on."""
+        """A step for each row of the keys' `bits`. `self.turn` says where `queue` goes on.
+
+        Calls whose policies differ only in their arrays may share a `slot` of `compiled.bind`.
+        """
         queue, task = jax.device_get(queue), np.zeros(self.count, np.int32) + np.int32(task)
         self._masking = bool(policy.learner.mask_actions)
         self._read = Reader(self.env.mask_source if self._masking else None, self.outcomes)
@@ -218,7 +222,7 @@ class HostInstances:
         (obs, mask), self._used, rows, bits = self._observed(), True, [], np.asarray(bits)
         first = due, obs, mask, self._labels, task
         input_layout = Layout((bits[0], (obs, self._start, self._reward, task, mask)))
-        decide = _decide.bind(policy, mode, input_layout)
+        decide = _decide.bind(policy, mode, input_layout, slot=slot)
         parts = range(len(parts_of(self.spaces.action)))
         for key in bits:
             inputs = pack_on_host((key, (obs, self._start, self._reward, task, mask)))

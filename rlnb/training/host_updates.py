@@ -89,13 +89,13 @@ class HostUpdates:
                 train_state = self._restart(parts, train_state)
             self._actors, reports = None, list[Report]()
             bases = bases_of(train_state.learner)
-            plan_next, learn_next = _plan.bind(parts), _learn.bind(parts)
+            plan_next, learn_next, slot = _plan.bind(parts), _learn.bind(parts), list[Any]()
             while len(reports) < count and not (reports and reports[-1].fault):
                 number = np.int32(len(reports))  # Indexing keys out here would be a JAX call.
                 queue, task, restart, bits = plan_next(train_state, keys, number)
                 policy, memory = train_state.policy(parts), train_state.actors.memory
                 played = self._collector.simulate(
-                    policy, bits, memory, queue, task=task, restart=restart
+                    policy, bits, memory, queue, task=task, restart=restart, slot=slot
                 )
                 after, report = learn_next(train_state, keys, number, played, progress[number])
                 reports.append(jax.device_get(report))

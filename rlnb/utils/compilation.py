@@ -243,6 +243,10 @@ def _build(
     return slot[0], structures[0]
 
 # %% ../../nbs/api/utils/compilation.ipynb #160c49c3
+def _inputs(leaves: list[Any]) -> list[Any]:
+    return [np.float32(x) if isinstance(x, float) else x for x in leaves if is_traced(x)]
+
+
 class compiled(Wrapper, Generic[Arguments, Result]):
     """Compiles a function. Arrays and floats are traced; all other arguments are static."""
 
@@ -264,7 +268,7 @@ class compiled(Wrapper, Generic[Arguments, Result]):
 
     def _split(self, arguments: Any) -> tuple[Callable[..., Result], list[Any], Hashable]:
         leaves, structure = jax.tree.flatten(arguments)
-        arrays = [np.float32(x) if isinstance(x, float) else x for x in leaves if is_traced(x)]
+        arrays = _inputs(leaves)
         static = tuple(None if is_traced(leaf) else leaf for leaf in leaves)
 
         def call(*arrays: Any) -> Result:
@@ -317,11 +321,15 @@ class compiled(Wrapper, Generic[Arguments, Result]):
         """Equal for arguments that differ only in what is traced."""
         return self._split((args, {}))[2]
 
-    def bind(self, *fixed: Any) -> Callable[..., Result]:
-        """For tight loops. The other arguments are arrays of fixed shapes, and may be `Donated`."""
+    def bind(self, *fixed: Any, slot: list[Any] | None = None) -> Callable[..., Result]:
+        """For tight loops. The other arguments are arrays of fixed shapes, and may be `Donated`.
+
+        Bindings that are given one `slot`, an empty list at first, look their program up only
+        once. Their `fixed` arguments may differ in the values of arrays and floats alone.
+        """
         if getattr(jax.config, "jax_disable_jit", False):
             return partial(self, *fixed)
-        held, programs = self._split((fixed, {}))[1], list[Any]()
+        held, programs = _inputs(jax.tree.leaves(fixed)), [] if slot is None else slot
 
         def run(*rest: Any) -> Result:
             if not programs:
