@@ -3873,6 +3873,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'rlnb.studies.tuning.tune': ('api/studies/tuning.html#tune', 'rlnb/studies/tuning.py')},
             'rlnb.studies.vectorized': { 'rlnb.studies.vectorized.Batch': ( 'api/studies/vectorized.html#batch',
                                                                             'rlnb/studies/vectorized.py'),
+                                         'rlnb.studies.vectorized._call': ( 'api/studies/vectorized.html#_call',
+                                                                            'rlnb/studies/vectorized.py'),
                                          'rlnb.studies.vectorized._run_slice': ( 'api/studies/vectorized.html#_run_slice',
                                                                                  'rlnb/studies/vectorized.py'),
                                          'rlnb.studies.vectorized._timed': ( 'api/studies/vectorized.html#_timed',

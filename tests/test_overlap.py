@@ -90,6 +90,22 @@ def test_an_environment_with_a_callback_is_never_run_ahead(ahead):
     assert not ahead
 
 
+def test_a_sweep_on_an_environment_with_a_callback_trains_its_batches_in_turn(monkeypatch):
+    calls = []
+
+    class Calling(rlnb.probes.Coin):
+        tag: int = 0
+
+        def step(self, key, state, action):
+            jax.debug.callback(lambda: calls.append(self.tag))
+            return super().step(key, state, action)
+
+    monkeypatch.setattr("rlnb.studies.vectorized.lanes", lambda: 2)
+    monkeypatch.setattr("rlnb.utils.pacing.Pacer.record", lambda *arguments: None)
+    rlnb.sweep(Calling(), SMALL, steps=256, seeds=1, grid={"tag": [0, 1]}, **QUIET)
+    assert calls == sorted(calls) and set(calls) == {0, 1}
+
+
 def test_a_run_that_is_stopped_and_loaded_has_the_bits_of_one_that_scored_ahead(tmp_path):
     curriculum = rlnb.SFL(num_levels=16, buffer_size=4, score_steps=16, refresh_every=3)
     parts, options = (rlnb.probes.RandomGoal(), SMALL, curriculum), {"steps": 160}

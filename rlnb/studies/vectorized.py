@@ -33,7 +33,7 @@ from rlnb.training.update import (
     run_updates,
     stacked,
 )
-from ..utils.compilation import current_code
+from ..utils.compilation import compiled, current_code
 from ..utils.devices import lanes, on_cpu
 from ..utils.errors import NonFiniteError
 from ..utils.interrupts import heeding_interrupts
@@ -86,6 +86,14 @@ def _timed(call: Callable[[], Any]) -> tuple[TrainState, Report, float]:
     return train_state, fetch_reports(reports, int(made)), time.perf_counter() - began
 
 
+def _call(
+    program: "compiled[..., Any]", *arguments: Any
+) -> Steps[tuple[TrainState, Report, float]]:
+    """Yields the call for any thread, unless it calls Python that might hold state."""
+    timed = partial(_timed, program.prepare(*arguments))
+    return timed() if lanes() > 1 and not program.is_pure(*arguments) else (yield timed)
+
+
 def _run_slice(
     parts: list[Parts], places: list[RunState], ahead: list[Any], count: int
 ) -> Steps[tuple[list[TrainState], list[Report], float]]:
@@ -93,8 +101,8 @@ def _run_slice(
     train_states = [x.train_state for x in places]
     bases = [bases_of(x.learner) for x in train_states]
     if len(places) == 1:  # It then shares its program, and its bits, with any single run.
-        call = run_updates.prepare(parts[0], train_states[0], *ahead[0], np.int32(count))
-        train_state, reports, seconds = yield partial(_timed, call)
+        arguments = parts[0], train_states[0], *ahead[0], np.int32(count)
+        train_state, reports, seconds = yield from _call(run_updates, *arguments)
         return [train_state.attached(bases[0])], [reports], seconds
     bits: Any = np.stack([jax.random.key_data(keys) for keys, _ in ahead], 1)
     keys = jax.random.wrap_key_data(bits, impl="threefry2x32")
@@ -102,8 +110,9 @@ def _run_slice(
         np.stack([used for _, used in ahead], 1),
         stacked([x.detached() for x in train_states]),
     )
-    call = run_together.prepare(parts, whole, keys, used, np.int32(count), bases)
-    train_state, reports, seconds = yield partial(_timed, call)
+    train_state, reports, seconds = yield from _call(
+        run_together, parts, whole, keys, used, np.int32(count), bases
+    )
     rows = np.arange(len(places), dtype=np.int32)
     return (
         [member_of(train_state, n).attached(bases[n]) for n in rows],
