@@ -24,9 +24,9 @@ from ..utils.status import announce
 
 # %% ../../nbs/api/training/host_updates.ipynb #72b0da78
 @compiled
-def _plan(parts: Parts, train_state: TrainState, keys: jax.Array, number: Any) -> Any:
+def _plan(parts: Parts, state: Any, keys: jax.Array, number: Any) -> Any:
     plan_key, act_key, _ = jax.random.split(keys[number], 3)
-    _, plan = parts.curriculum.plan(train_state.curriculum, plan_key, parts.env, parts.learner)
+    _, plan = parts.curriculum.plan(state, plan_key, parts.env, parts.learner)
     return plan.queue, plan.task, plan.restart, key_bits(act_key, parts.learner.rollout_steps)
 
 
@@ -90,16 +90,20 @@ class HostUpdates:
             self._actors, reports = None, list[Report]()
             bases = bases_of(train_state.learner)
             plan_next, learn_next, slot = _plan.bind(parts), _learn.bind(parts), list[Any]()
-            while len(reports) < count and not (reports and reports[-1].fault):
-                number = np.int32(len(reports))  # Indexing keys out here would be a JAX call.
-                queue, task, restart, bits = plan_next(train_state, keys, number)
+            for number in np.arange(count, dtype=np.int32):
+                queue, task, restart, bits = plan_next(train_state.curriculum, keys, number)
                 policy, memory = train_state.policy(parts), train_state.actors.memory
                 played = self._collector.simulate(
                     policy, bits, memory, queue, task=task, restart=restart, slot=slot
                 )
                 after, report = learn_next(train_state, keys, number, played, progress[number])
-                reports.append(jax.device_get(report))
-                train_state = train_state if reports[-1].fault else after.attached(bases)
+                # The update is still being computed, so the one before it is fetched meanwhile.
+                reports[-1:] = *jax.device_get(reports[-1:]), report
+                after = after.attached(bases)
+                if report.fault:
+                    break
+                train_state = after
+            reports[-1:] = jax.device_get(reports[-1:])
         except BaseException:
             self.release()
             raise

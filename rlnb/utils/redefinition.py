@@ -40,9 +40,12 @@ def _holds_user_code(value: Any) -> bool:
     return any(leaf is value or _holds_user_code(leaf) for leaf in leaves)
 
 
+_INPUTS = jax.Array | np.ndarray | np.generic | float | jax.ShapeDtypeStruct
+
+
 def is_traced(leaf: Any) -> bool:
     """Whether a leaf is an input of a compiled program, and not a part of its code."""
-    return isinstance(leaf, jax.Array | np.ndarray | np.generic | float | jax.ShapeDtypeStruct)
+    return isinstance(leaf, _INPUTS)
 
 # %% ../../nbs/api/utils/redefinition.ipynb #45c7ada3
 _scope: ContextVar[Any] = ContextVar("scope", default=threading.Lock())  # noqa: B039
