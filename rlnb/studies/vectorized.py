@@ -91,7 +91,10 @@ def _call(
 ) -> Steps[tuple[TrainState, Report, float]]:
     """Yields the call for any thread, unless it calls Python that might hold state."""
     timed = partial(_timed, program.prepare(*arguments))
-    return timed() if lanes() > 1 and not program.is_pure(*arguments) else (yield timed)
+    if lanes() > 1 and not program.is_pure(*arguments):
+        return timed()
+    result: tuple[TrainState, Report, float] = yield timed
+    return result
 
 
 def _run_slice(

@@ -24,9 +24,9 @@ from ..utils.status import announce
 
 # %% ../../nbs/api/training/host_updates.ipynb #72b0da78
 @compiled
-def _plan(parts: Parts, state: Any, keys: jax.Array, number: Any) -> Any:
+def _plan(parts: Parts, curriculum_state: Any, keys: jax.Array, number: Any) -> Any:
     plan_key, act_key, _ = jax.random.split(keys[number], 3)
-    _, plan = parts.curriculum.plan(state, plan_key, parts.env, parts.learner)
+    _, plan = parts.curriculum.plan(curriculum_state, plan_key, parts.env, parts.learner)
     return plan.queue, plan.task, plan.restart, key_bits(act_key, parts.learner.rollout_steps)
 
 
@@ -97,13 +97,14 @@ class HostUpdates:
                     policy, bits, memory, queue, task=task, restart=restart, slot=slot
                 )
                 after, report = learn_next(train_state, keys, number, played, progress[number])
-                # The update is still being computed, so the one before it is fetched meanwhile.
-                reports[-1:] = *jax.device_get(reports[-1:]), report
+                if reports:  # Fetched while this update is still being computed.
+                    reports[-1] = jax.device_get(reports[-1])
+                reports.append(report)
                 after = after.attached(bases)
                 if report.fault:
                     break
                 train_state = after
-            reports[-1:] = jax.device_get(reports[-1:])
+            reports[-1] = jax.device_get(reports[-1])
         except BaseException:
             self.release()
             raise
