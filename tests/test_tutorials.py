@@ -4,6 +4,7 @@ With STORE=1, their outputs are written back to nbs/tutorials.
 """
 
 import configparser
+import importlib.metadata
 import importlib.util
 import itertools
 import json
@@ -79,7 +80,7 @@ def test_that_cell_installs_only_what_is_missing_and_never_by_name(tmp_path, mon
     commands, lines = [], first_cell("1_first_agent").splitlines()
     cell = "\n".join(line for line in lines if not line.startswith("REPOSITORY ="))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(subprocess, "run", lambda command, check: commands.append(command[-1]))
+    monkeypatch.setattr(subprocess, "run", lambda command, check: commands.append(command[-2:]))
     exec(cell, {"REPOSITORY": ""})
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(RuntimeError, match="make wheel"):
@@ -87,7 +88,8 @@ def test_that_cell_installs_only_what_is_missing_and_never_by_name(tmp_path, mon
     (wheel := Path.cwd() / "rlnb-0.1.0-py3-none-any.whl").touch()
     for address in ("", "file:///clone"):
         exec(cell, {"REPOSITORY": address})
-    assert commands == [wheel, "git+file:///clone"]
+    kept = f"jax=={importlib.metadata.version('jax')}"
+    assert commands == [[kept, wheel], [kept, "git+file:///clone"]]
 
 
 def store(notebook, path):
