@@ -18,7 +18,7 @@ from gymnasium import spaces as gym
 from .decisions import Trace, has_preferences, preferences_of
 from ..core.learner import Learner, Percept
 from ..core.options import checked
-from ..core.policy import Policy, as_percept
+from ..core.policy import Policy, as_percept, require_mask
 from ..core.spaces import map_space, to_env_action
 from ..utils.compilation import compiled, current_code
 from ..utils.trees import count_rows, select, take
@@ -168,6 +168,7 @@ def attribute(
 
     space = policy.spaces.observation
     obs = map_space(lambda part, x: batch(part, [x]), space, obs)
+    require_mask(policy, mask)
     masks = None if mask is None else [mask]
     percept = as_percept(policy, obs, memory, reward=reward, head=head, mask=masks)
     memory = policy.initial_memory(1) if memory is None else memory

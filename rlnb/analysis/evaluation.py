@@ -36,12 +36,14 @@ from ..utils.trees import take
 Levels = LevelSet | PathLike
 
 # %% ../../nbs/api/analysis/evaluation.ipynb #843b2c3d
-def _warn_of_ignored_masks(env: Env, learner: Learner) -> None:
-    unseen = env.spaces.masked and not env.spaces.observes_mask
-    if unseen and not learner.mask_actions and "mask_actions" not in learner.option_names():
-        warn(
-            f"{env!r} has action masks, which this policy is not given, so it may take illegal "
-            "actions. A learner with the option mask_actions=True gets them as percept.mask."
+def _require_word_on_masks(env: Env, learner: Learner) -> None:
+    """Refuses a learner that would ignore masks only because it says nothing of them."""
+    says = any("mask_actions" in vars(x) for x in type(learner).__mro__ if x is not Learner)
+    if env.spaces.masked and not env.spaces.observes_mask and not says:
+        raise ValueError(
+            f"{env!r} has action masks, and {type(learner).__name__} would take illegal actions. "
+            "Put `mask_actions = True` in its class and keep to percept.mask in `act`, or "
+            "`mask_actions = False` to do without masks."
         )
 
 
@@ -57,7 +59,7 @@ def _warn_of_shorter_limit(env: Env, levels: LevelSet) -> None:
 
 def require_playable(env: Env, policy: Policy) -> None:
     """Refuses an environment whose observations or actions the policy was not made for."""
-    _warn_of_ignored_masks(env, policy.learner)
+    _require_word_on_masks(env, policy.learner)
     is_rule = isinstance(learner := policy.learner, PythonRule) and learner.spaces == env.spaces
     if is_rule or env.spaces == policy.spaces:
         return

@@ -21,7 +21,7 @@ from .trajectories import Trajectory
 from ..core.learner import Decision, Mode, Percept
 from ..core.options import checked
 from ..core.policy import Policy
-from ..core.spaces import action_features
+from ..core.spaces import action_features, action_range
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..envs.wrappers import Wrapper
@@ -87,8 +87,7 @@ def _raw_action(space: Any, action: Any) -> np.ndarray:
         raise ValueError(f"action must be a member of {space}, not {action!r}.")
     if not isinstance(space, gym.Box):
         return np.asarray(given - getattr(space, "start", 0))
-    bounded = (np.abs(space.low) < 1e30) & (np.abs(space.high) < 1e30)
-    low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
+    low, high = action_range(space)
     return np.asarray((2 * given - high - low) / np.where(high > low, high - low, 1))
 
 

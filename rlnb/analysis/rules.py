@@ -60,6 +60,7 @@ class PythonRule(Learner):
     """From a batch of observations to its raw actions."""
     spaces: Spaces
     """The environment's."""
+    mask_actions = False  # A rule's actions are played as it gives them.
 
     def init(self, key: jax.Array, spaces: Spaces) -> None:
         return None

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['map_space', 'zeros', 'is_composite', 'count_choices', 'parts_of', 'assemble', 'Entities', 'has_legacy_images',
            'Spaces', 'is_byte_image', 'features', 'split_last_axis', 'split_action', 'join_action', 'is_bounded',
-           'action_range', 'to_env_action', 'action_rows', 'action_features', 'zero_action']
+           'action_range', 'unshifted', 'to_env_action', 'action_rows', 'action_features', 'zero_action']
 
 # %% ../../nbs/api/core/spaces.ipynb #cd1a357f
+import copy
 import hashlib
 import math
 from collections.abc import Callable, Sequence
@@ -121,11 +122,13 @@ class Spaces:
         self.masked = self.observes_mask or (discrete and masked)
         self._key = str(jax.tree.flatten(digests)) + "masked" * self.masked
         self._key += "legacy" * has_legacy_images(observation)
+        self._key += "unshifted" * any(hasattr(x, "unshifted") for x in parts_of(action))
 
     def fits(self, other: "Spaces") -> bool:
         """Whether the two are equal, but for the numbers of any `Entities`."""
-        ours, theirs = (Spaces(_without_counts(x.observation), x.action) for x in (self, other))
-        return ours == theirs
+        pairs = (gym.Tuple([_without_counts(x.observation), x.action]) for x in (self, other))
+        ours, theirs = (map_space(_digest, pair) for pair in pairs)
+        return bool(ours == theirs)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spaces) and self._key == other._key
@@ -190,13 +193,43 @@ def join_action(space: Any, pieces: Sequence[jax.Array]) -> jax.Array:
 # %% ../../nbs/api/core/spaces.ipynb #4f28be7b
 def is_bounded(space: Any) -> Any:
     """For each entry of a `Box`, whether both bounds are finite. Some write infinity as 3e38."""
-    return (np.abs(space.low.astype(float)) < 1e30) & (np.abs(space.high.astype(float)) < 1e30)
+    finite = (np.abs(space.low.astype(float)) < 1e30) & (np.abs(space.high.astype(float)) < 1e30)
+    declared = space.bounded_below & space.bounded_above  # An integer cannot hold infinity.
+    return finite if hasattr(space, "unshifted") else finite & declared
 
 
 def action_range(space: Any) -> tuple[Any, Any]:
-    """What the raw actions -1 and 1 stand for in a `Box`. An unbounded entry is not rescaled."""
+    """What the raw actions -1 and 1 stand for in a `Box`.
+
+    An entry with an infinite bound is not rescaled, only shifted as little as brings both inside.
+    """
     low, high, bounded = space.low.astype(float), space.high.astype(float), is_bounded(space)
-    return np.where(bounded, low, -1), np.where(bounded, high, 1)
+    centre = 0 if hasattr(space, "unshifted") else np.clip(0, low + 1, high - 1)
+    return np.where(bounded, low, centre - 1), np.where(bounded, high, centre + 1)
+
+
+def unshifted(spaces: Spaces) -> Spaces:
+    """`spaces` without that shift, for agents from saves of format 4 or earlier."""
+    action = copy.deepcopy(spaces.action)
+    for part in parts_of(action):
+        if isinstance(part, gym.Box):
+            before = action_range(part)
+            part.unshifted = True  # type: ignore[attr-defined]
+            if np.array_equal(before, action_range(part)):
+                del part.unshifted  # type: ignore[attr-defined]
+    return Spaces(spaces.observation, action, spaces.masked)
+
+
+def _inner_bounds(space: Any, dtype: Any) -> tuple[Any, Any]:
+    """The bounds of a `Box` rounded inward to the float `dtype`, in which 0.3 may be 0.30000001."""
+    low, high = space.low.astype(float), space.high.astype(float)
+    if space.dtype.kind in "iu":
+        held = np.iinfo(jax.dtypes.canonicalize_dtype(space.dtype))
+        low, high = np.maximum(low, held.min), np.minimum(high, held.max)
+    with np.errstate(over="ignore"):
+        bottom, top = np.asarray(low, dtype), np.asarray(high, dtype)
+        above, below = np.nextafter(bottom, top), np.nextafter(top, bottom)
+    return np.where(bottom < low, above, bottom), np.where(top > high, below, top)
 
 
 def to_env_action(space: Any, action: jax.Array) -> Any:
@@ -207,9 +240,9 @@ def to_env_action(space: Any, action: jax.Array) -> Any:
     if isinstance(space, gym.Discrete | gym.MultiDiscrete):
         return (action + np.asarray(space.start, np.int32)).astype(dtype)
     if isinstance(space, gym.Box):
-        low, high = space.low.astype(float), space.high.astype(float)
         bottom, top = action_range(space)
-        action = jnp.clip((top + bottom) / 2 + action * (top - bottom) / 2, low, high)
+        action = jnp.asarray((top + bottom) / 2 + action * (top - bottom) / 2)
+        action = jnp.clip(action, *_inner_bounds(space, action.dtype))
         if np.issubdtype(dtype, np.integer):
             action = jnp.round(action)
     return action.astype(dtype)
@@ -221,6 +254,8 @@ def action_rows(space: Any, batches: Sequence[Any]) -> Any:
         columns = [action_rows(part, [x]) for part, x in zip(parts_of(space), batches, strict=True)]
         return [assemble(space, row) for row in zip(*columns, strict=True)]
     actions = np.array(batches[0], space.dtype)
+    if isinstance(space, gym.Box):  # A float32 can lie just outside bounds of float64.
+        np.clip(actions, space.low, space.high, out=actions)
     return actions.tolist() if isinstance(space, gym.Discrete) else actions
 
 

@@ -160,7 +160,8 @@ def translate(
     Args:
         function: From one row of each input to one row of each output, both by name.
         inputs: For each name, anything with the `shape` and `dtype` of one row.
-        outputs: The same for the outputs.
+        outputs: The same for the outputs. One that is widened to float64 keeps to its `low` and
+            `high`, if it has them.
         rules: A rule for each primitive's name.
         optional: Inputs that the model lacks if no output depends on them.
 
@@ -186,7 +187,10 @@ def translate(
             f"NumPy calls, callbacks and debug prints: {error}"
         ) from error
     for (name, wanted), x in zip(outputs.items(), results, strict=True):
-        graph.nodes.append(helper.make_node("Identity", [graph.cast(x, wanted.dtype)], [name]))
+        result = graph.cast(x, wanted.dtype)
+        if x.dtype != wanted.dtype == np.float64 and hasattr(wanted, "low"):
+            result = graph.op("Min", graph.op("Max", result, wanted.low), wanted.high)
+        graph.nodes.append(helper.make_node("Identity", [result], [name]))
     nodes, needed = _live(graph.nodes, set(outputs))
     constants = {name: x for name, x in graph.constants.items() if name in needed}
     content = helper.make_graph(

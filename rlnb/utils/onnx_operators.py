@@ -178,8 +178,16 @@ def _reduction(kind: str) -> Rule:
     return rule
 
 
-def _index_of(kind: str) -> Rule:
+def _index_of(kind: str, sign: int) -> Rule:
+    """The first NaN wins, as in JAX. onnxruntime could give any index, even a masked action's."""
+
+    def without_nan(x: jax.Array, axes: Any) -> jax.Array:
+        nan = jnp.isnan(x)
+        return jnp.where(nan.any(axes, keepdims=True), sign * nan.astype(x.dtype), x)
+
     def rule(graph: Graph, x: Value, *, out: Any, axes: Any, **_: Any) -> str:
+        if x.dtype.kind == "f":
+            (x,) = graph.call(functools.partial(without_nan, axes=axes), x)
         return graph.cast(graph.op(kind, _wide(graph, x), axis=axes[0], keepdims=0), out.dtype)
 
     return rule
@@ -282,8 +290,8 @@ RULES: dict[str, Rule] = {
     **{name: _rewritten(function) for name, function in _REWRITES.items()},
     **{kind.lower(): _logical(kind) for kind in ("And", "Not", "Or", "Xor")},
     **dict.fromkeys(("copy", "optimization_barrier", "stop_gradient"), _unchanged),
-    "argmax": _index_of("ArgMax"),
-    "argmin": _index_of("ArgMin"),
+    "argmax": _index_of("ArgMax", 1),
+    "argmin": _index_of("ArgMin", -1),
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda g, *parts, dimension, **_: g.op("Concat", *parts, axis=dimension),
     "conv_general_dilated": _convolution,

@@ -19,6 +19,7 @@ from ..analysis.poses import grid_state
 from ..analysis.statistics import Estimate
 from ..analysis.trajectories import Trajectory
 from ..core.policy import Policy
+from ..core.spaces import action_range
 from ..envs.contract import Env
 from ..envs.grids.gridworlds import GridWorld
 from ..envs.grids.maze import Maze
@@ -114,11 +115,7 @@ def _changes(space: Any, names: Sequence[str]) -> list[tuple[str, Any]]:
     if isinstance(space, gym.Discrete):
         return [(name, (0, int(space.start) + n)) for n, name in enumerate(names)]
     if isinstance(space, gym.Box):
-        low, high = space.low.ravel(), space.high.ravel()
-        low, high = (
-            np.where(low > -1e30, low, high.clip(max=0) - 1),
-            np.where(high < 1e30, high, low.clip(0) + 1),
-        )
+        low, high = map(np.ravel, action_range(space))
         values: Any = np.stack([low, (low + high) / 2, high], 1).astype(space.dtype).tolist()
     elif isinstance(space, gym.MultiDiscrete):
         values = [range(a, a + n) for a, n in zip(space.start.flat, space.nvec.flat, strict=True)]
@@ -150,7 +147,7 @@ class WhatIf(EpisodeView):
     def _action(self, step: int, change: Any) -> Any:
         if change is None:
             return None
-        action = np.array(self.episode.steps.action[step])
+        action = np.array(self.episode.steps.action[step], self._env.action_space.dtype)
         action.flat[change[0]] = change[1]
         return action
 

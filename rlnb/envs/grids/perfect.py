@@ -34,7 +34,8 @@ def spanning_tree_walls(key: jax.Array, size: int) -> jax.Array:
 
     order = jax.random.permutation(key, len(between))
     _, stays = jax.lax.scan(join, jnp.arange(is_node.sum()), ends[order])
-    return jnp.asarray(~is_node).at[jnp.asarray(between)[order]].set(stays).reshape(size, size)
+    walls = jnp.asarray(~is_node).at[jnp.asarray(between)[order]].set(stays, unique_indices=True)
+    return walls.reshape(size, size)
 
 # %% ../../../nbs/api/envs/grids/perfect.ipynb #45e2e321
 class PerfectMaze(Maze):
