@@ -56,7 +56,8 @@ class WarmStart:
         if self._source is None or not needs_legacy_images(env.observation_space):
             return False
         if isinstance(self._source, Folder):
-            return legacy_images_in(self._source.read(lazily=True).about["settings"], env)
+            saved = self._source.read(lazily=True, salvage=True)
+            return legacy_images_in(saved.about["settings"], env)
         return has_legacy_images(getattr(self._source.state, "spaces", env.spaces).observation)
 
     def weights_for(self, learner: Learner) -> Arrays | None:
@@ -64,7 +65,7 @@ class WarmStart:
         if self._source is None:
             return None
         if isinstance(self._source, Folder):
-            saved = self._source.read(lazily=True)
+            saved = self._source.read(lazily=True, salvage=True)
             with reading(self._source.name):
                 weights, old = saved.arrays, _activation(saved.about["settings"]["learner"])
         else:

@@ -31,9 +31,11 @@ from . import blocks
 from .schema import check_run
 from ..utils.errors import CheckpointError
 
-FORMAT = 4
+FORMAT = 5
 FILES = ("run.json", "state.safetensors", "metrics.csv")
 _REPLAY = re.compile("world/learner/(.*/)?((obs|columns|finals)/arrays|steps/(next_)?obs)(/|$)")
+# Names that begin with an apostrophe get another, so that the reader can always take one off.
+_FORMULA = re.compile(r"\s*[-=+@\uff0d\uff1d\uff0b\uff20]|['\t\r]")
 
 # %% ../../nbs/api/storage/checkpoint.ipynb #b64b25b9
 @dataclasses.dataclass(frozen=True)
@@ -58,19 +60,21 @@ def versions() -> dict[str, str]:
 
 # %% ../../nbs/api/storage/checkpoint.ipynb #f92b2a97
 def _metrics_as_csv(metrics: pd.DataFrame) -> bytes:
+    names = [f"'{name}" if _FORMULA.match(name) else name for name in metrics.columns]
     # The writer quotes the characters of its line ending, and by default that has both.
-    csv.writer(header := io.StringIO()).writerow(metrics.columns)
+    csv.writer(header := io.StringIO()).writerow(names)
     rows = metrics.to_csv(index=False, header=False, lineterminator="\n")
     return (header.getvalue().removesuffix("\r\n") + "\n" + rows).encode(errors="surrogatepass")
 
 
-def _metrics_from_csv(data: bytes) -> pd.DataFrame:
+def _metrics_from_csv(data: bytes, version: int) -> pd.DataFrame:
     text = data.decode(errors="surrogatepass")
     # Older saves leave a name's carriage return unquoted, where the reader would end the line.
     used = set(text)
     spare = next(x for x in map(chr, itertools.count(0xE000)) if x not in used)
     header, *rows = csv.reader(io.StringIO(text.replace("\r", spare), newline=""))
     names = [name.replace(spare, "\r") for name in header]
+    names = [name.removeprefix("'") for name in names] if version >= 5 else names
     if len(set(names)) < len(names) or any(len(row) != len(names) for row in rows):
         raise ValueError("metrics.csv does not have one cell for each column in every row")
     # Python reads a float back to the last bit, which pandas' default parser does not.
@@ -154,16 +158,20 @@ def is_whole(folder: Path) -> bool:
         return False
 
 
-def read_checkpoint(folder: Path, *, lazily: bool = False) -> Checkpoint:
+def read_checkpoint(folder: Path, *, lazily: bool = False, replay: bool = True) -> Checkpoint:
     """Reads one save, or raises a `DamagedError`.
 
     With `lazily`, a replay buffer's large arrays are only checked, and given as `StoredArray`s.
+    Without `replay` they are not read but blank, and the checkpoint is marked `weights_only`.
     """
     with reading(folder):
         about, contents = _verified(folder)
-        metrics = _metrics_from_csv(contents["metrics.csv"])
+        metrics = _metrics_from_csv(contents["metrics.csv"], about["format"])
         arrays: dict[str, Any] = safetensors.numpy.load(contents["state.safetensors"])
         for name, layout in about.pop("blocks", {}).items():
+            if not replay and _REPLAY.match(name):
+                about["weights_only"] = True
+                layout = layout | {"digests": [None] * len(layout["digests"])}
             if lazily and _REPLAY.match(name):
                 arrays[name] = blocks.StoredArray(folder, layout)
                 arrays[name].verify()

@@ -23,6 +23,7 @@ import safetensors.numpy
 from ..curricula.contract import Buffer
 from ..envs.levels import LevelSet, levels_from_named
 from ..storage.checkpoint import DamagedError, reading
+from ..storage.directory import LEAST_PERIOD
 from ..storage.serialization import Arrays, digest, flat_settings
 from .config import RunConfig
 from .schedule import buffer_snapshot_period
@@ -85,17 +86,14 @@ class BufferHistory:
 
     @contextmanager
     def recording(self, folder: Path | None) -> Iterator[Callable[[RunState], None]]:
-        """Gives a function that calls `record`, and writes to `folder` when the run would save."""
+        """Gives a function that calls `record`, and writes to `folder` now and then."""
         written, unsaved = time.monotonic(), None
+        period = LEAST_PERIOD if self.config.save_every is None else self.config.save_every
 
         def record(run_state: RunState) -> None:
             nonlocal written, unsaved
             unsaved = run_state.counters.step if self.record(run_state) else unsaved
-            if (
-                folder
-                and unsaved is not None
-                and time.monotonic() - written > self.config.save_every
-            ):
+            if folder and unsaved is not None and time.monotonic() - written > period:
                 self.write(folder, self.up_to(unsaved, folder))
                 written, unsaved = time.monotonic(), None
 

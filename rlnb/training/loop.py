@@ -112,8 +112,9 @@ class Trainer(CheckpointManager):
         """Refuses to go on with a state that holds only weights."""
         if self.weights_only:
             raise ValueError(
-                "This agent ships without its optimiser and any replay buffer, so it cannot be "
-                "saved or trained on. Start a new run from its weights, with init_from=run."
+                "This agent has only its weights: it shipped without the rest, or its replay "
+                "buffer was damaged. So it cannot be saved or trained on. Start a new run from "
+                "its weights, with init_from=run."
             )
 
     def train(self, sink: EventSink, until: int | None, watch: Callable[[RunState], None]) -> None:
@@ -128,6 +129,8 @@ class Trainer(CheckpointManager):
     @contextmanager
     def session(self, sink: EventSink, until: int | None) -> Iterator["Session"]:
         """Locks the folder and starts `sink`. Saves however the block ends."""
+        if self.folder is not None:
+            self.require_whole()
         lock = self.folder.locked() if self.folder and self.writes else nullcontext()
         with current_code(), lock:
             self.save()  # A folder that cannot be written fails now, and not after an hour.
@@ -272,9 +275,12 @@ class Session:
                 trainer.run_state = trainer.run_state.after(None, history)
             self._reported_step = int(row["step"])
             self._sink.row(row | added)
-        if time.perf_counter() - self._saved_at >= self.config.save_every:
-            if trainer.folder is not None:
-                self._update_ahead()
+        if trainer.folder is None:
+            return
+        period = self.config.save_every
+        period = trainer.folder.save_period if period is None else period
+        if time.perf_counter() - self._saved_at >= period:
+            self._update_ahead()
             trainer.try_to_save()
             self._saved_at = time.perf_counter()
 
