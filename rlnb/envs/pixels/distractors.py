@@ -56,7 +56,8 @@ class VideoBackground(_Repainted):
 
     Args:
         env: A Gymnasium environment whose observations are bytes [height, width, 3].
-        frames: The video. By default a generated one.
+        frames: The video. By default a generated one. To test on other frames, split yours with
+            `split_frames`, and give the run an `eval_env`.
         random_start: Whether each episode starts at a random frame, which its seed fixes.
         blue_ties: Whether a pixel also counts as blue if blue only ties for its largest channel,
             as in grey. The paper does so for the walker.

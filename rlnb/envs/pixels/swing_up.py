@@ -19,7 +19,12 @@ from gymnasium import spaces as gym
 from ...core.options import Options, option
 from ..classic import Motion, Pendulum
 from ..contract import Env, Step
-from .backgrounds import checked_background, generated_video, read_video
+from rlnb.envs.pixels.backgrounds import (
+    checked_background,
+    generated_video,
+    read_video,
+    split_frames,
+)
 from .scenes import Camera, sensor_noise, shifted, with_background
 from ...utils.files import PathLike
 
@@ -77,7 +82,8 @@ class SwingUp(Options, Env):
     camera_jitter: bool = option(default=False, doc="Whether the camera shakes.")
     held_out: bool | None = option(
         default=None,
-        doc="Whether the generated video is the test's. With None it is so in evaluation only.",
+        doc="Whether the video is the test's: another generated one, or the last fifth of your "
+        "frames. With None it is so in evaluation only.",
     )
 
     def validate(self) -> None:
@@ -89,7 +95,7 @@ class SwingUp(Options, Env):
     def _video(self) -> np.ndarray:
         if self.background in (None, "video"):
             return generated_video(self.size, seed=int(bool(self.held_out)))
-        return read_video(str(self.background), self.size)
+        return split_frames(read_video(str(self.background), self.size), bool(self.held_out))
 
     @property
     def names_other_code(self) -> bool:  # type: ignore[override]
@@ -112,8 +118,11 @@ class SwingUp(Options, Env):
 
     def for_evaluation(self) -> "SwingUp":
         """The same with the test's video, unless `held_out` says which to play."""
-        swaps = self.background == "video" and self.held_out is None
-        return self.replace(held_out=True) if swaps else self
+        return self if self.background is None or self.held_out is not None else self._tested
+
+    @cached_property
+    def _tested(self) -> "SwingUp":
+        return self.replace(held_out=True)  # Making one reads any frames again.
 
     def sample_level(self, key: jax.Array) -> jax.Array:
         """The first angle, uniform in [-π, π], and the first spin, in [-1, 1]."""
