@@ -144,7 +144,7 @@ def test_a_file_of_ones_own(tmp_path):
     with pytest.raises(ValueError, match="cannot play"):
         rlnb.load_levels(roomy, rlnb.make("Maze"))
     roomy.write_text(large.read_text().replace('"frame_skip": 2', '"frame_skip": 1'))
-    with pytest.warns(UserWarning, match="sets frame_skip=1"):
+    with pytest.raises(ValueError, match="sets frame_skip=1"):
         rlnb.load_levels(roomy)
 
 

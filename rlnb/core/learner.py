@@ -197,14 +197,27 @@ class Learner(Options, ABC):
         """Whether even the "sample" mode leaves nothing to chance."""
         return False
 
-    def _warn_if_set(self, reason: str, *names: str) -> None:
-        """Warns of those options in `names` that differ from their defaults to no effect."""
+    def review(self) -> None:
+        """Override this to refuse options that would mislead a new run. Saved runs still open."""
+
+    def _changed(self, *names: str) -> str:
+        """Those options in `names` that differ from their defaults, as they would be written."""
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
         given = {name: getattr(self, name) for name in names}
         known = {name: x for name, x in given.items() if not isinstance(x, jax.core.Tracer)}
-        if ignored := [f"{name}={x!r}" for name, x in known.items() if x != defaults[name]]:
-            message = f"{type(self).__name__} ignores {', '.join(ignored)} {reason}."
-            warnings.warn(message, stacklevel=2)
+        return ", ".join(f"{name}={x!r}" for name, x in known.items() if x != defaults[name])
+
+    def _refuse_without_rnn(self, *names: str) -> None:
+        if given := self._changed(*names):
+            raise ValueError(
+                f'{type(self).__name__} has no memory for {given} to size. Add rnn="gru", or '
+                "leave the size at its default."
+            )
+
+    def _warn_if_set(self, reason: str, *names: str) -> None:
+        """Warns of options for a part that the user has replaced or turned off."""
+        if ignored := self._changed(*names):
+            warnings.warn(f"{type(self).__name__} ignores {ignored} {reason}.", stacklevel=2)
 
     @property
     def batch_size(self) -> int:

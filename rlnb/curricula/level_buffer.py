@@ -76,7 +76,9 @@ class LevelBuffer(struct.PyTreeNode):
     def ranks(self) -> jax.Array:
         """1 for the highest score. Ties go to the earlier row, and unused rows come last."""
         order = jnp.argsort(jnp.where(self.used, -self.entries.scores, jnp.inf))
-        return jnp.zeros_like(order).at[order].set(jnp.arange(1, len(order) + 1))
+        return (
+            jnp.zeros_like(order).at[order].set(jnp.arange(1, len(order) + 1), unique_indices=True)
+        )
 
     def probabilities(
         self,

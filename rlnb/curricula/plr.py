@@ -7,7 +7,6 @@ __all__ = ['NEW', 'REPLAY', 'MUTATE', 'SCORES', 'next_kind', 'scored', 'PLRState
 
 # %% ../../nbs/api/curricula/plr.ipynb #1651542f
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
 
@@ -27,7 +26,6 @@ from rlnb.curricula.contract import (
     Played,
     Refreshed,
     require_whole_episodes,
-    warn_of_cut_episodes,
 )
 from .level_buffer import Entries, LevelBuffer, add_levels, draw_rows
 from .pool import Pool, refilled
@@ -86,7 +84,9 @@ class PLR(Uniform):
     must cover one. For example, `Run("Maze", PPO(rollout_steps=256), PLR(), steps=10**7)`.
     """
 
-    buffer_size: int = option(default=4000, low=1, doc="The most levels that the buffer holds.")
+    buffer_size: int = option(
+        default=4000, low=1, high=10**7, doc="The most levels that the buffer holds."
+    )
     min_fill: float = option(
         default=0.5,
         above=0,
@@ -163,8 +163,7 @@ class PLR(Uniform):
             )
 
     def check(self, env: Env, learner: Learner) -> None:
-        """Refuses rollouts too short for an episode, and a `generator` that `env` cannot use."""
-        require_whole_episodes(type(self).__name__, env, learner)
+        """Refuses a `generator` that `env` cannot use."""
         if self._built_in.generator:
             check_stage(self._built_in.generator, env)
 
@@ -173,7 +172,7 @@ class PLR(Uniform):
         return with_options(env, self._built_in.generator or {})
 
     def review(self, env: Env, learner: Learner, steps: int) -> None:
-        """Refuses a score that the learner cannot give, and warns of a budget that is too small."""
+        """Refuses a score that the learner cannot give, and rollouts or a budget too short."""
         name = type(self).__name__
         built_in = isinstance(self.score, str) and type(self).observe is PLR.observe
         if built_in and not learner.gives_advantages:
@@ -181,15 +180,16 @@ class PLR(Uniform):
                 f"{name}'s score {self.score!r} needs values and advantages, which "
                 f"{type(learner).__name__} does not give. Use PPO, SFL or a score of your own."
             )
-        warn_of_cut_episodes(name, env, learner)
+        require_whole_episodes(name, env, learner)
         filling = math.ceil(self.min_fill * self.buffer_size / learner.num_envs)
         updates = math.ceil(steps / learner.batch_size)
-        if filling >= (updates / 2 if self.robust else updates):
-            warnings.warn(
+        if updates <= (needed := 2 * filling if self.robust else filling):
+            fitting = updates // 4 * learner.num_envs
+            raise ValueError(
                 f"{name} {'learns' if self.robust else 'replays'} nothing until its buffer is "
                 f"min_fill full, which takes at least {filling:,} updates, and the run has "
-                f"{updates:,}. Raise steps, or lower buffer_size.",
-                stacklevel=2,
+                f"{updates:,}. Use steps={(needed + 1) * learner.batch_size:_} or more"
+                + (f", or buffer_size={fitting}." if fitting else ".")
             )
 
     def refresh_period(self, env: Env, learner: Learner) -> int:
@@ -294,6 +294,7 @@ class ACCEL(PLR):
     edits: int = option(
         default=5,
         low=1,
+        high=10**4,
         doc="For ACCEL: the calls of `env.mutate` that make a child from its parent.",
     )
 

@@ -6,7 +6,6 @@
 __all__ = ['rank_levels', 'mix_levels', 'SFLState', 'SFL']
 
 # %% ../../nbs/api/curricula/sfl.ipynb #8423e248
-import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -19,13 +18,13 @@ from flax import struct
 from ..core.learner import Learner
 from ..core.options import option
 from ..core.policy import Policy
+from ..core.spaces import zeros
 from rlnb.curricula.contract import (
     Buffer,
     Plan,
     Played,
     Refreshed,
     require_whole_episodes,
-    warn_of_cut_episodes,
 )
 from .learnability import best_first, learnability, summarize
 from .pool import Pool, refilled, start_playing
@@ -42,7 +41,6 @@ from ..utils.compilation import compiled
 from ..utils.files import PathLike
 from ..utils.memory import require_memory
 from ..utils.seeds import folded_key, split_key
-from ..utils.status import warn
 from ..utils.trees import concatenate, count_bytes, count_rows, take
 
 # %% ../../nbs/api/curricula/sfl.ipynb #6fefc247
@@ -83,6 +81,19 @@ def _repeated(levels: Any) -> np.ndarray:
     leaves = [x.reshape(len(x), -1) for x in to_named(levels, "level").values()]
     rows = [b"".join(x[row].tobytes() for x in leaves) for row in range(count_rows(levels))]
     return pd.Series(rows).duplicated().to_numpy()
+
+
+def _is_deterministic(env: Env) -> bool:
+    """Whether the level and the actions decide an episode: no key is left in the program."""
+
+    def program(seed: int) -> str:
+        def play(level: Any, action: Any) -> Any:
+            state, obs = env.reset(jax.random.key(seed), level)
+            return obs, env.step(jax.random.key(seed), state, action)
+
+        return jax.jit(play).lower(env.level_shapes(), zeros(env.spaces.action)).as_text()
+
+    return env.levels_are_seeds or program(0) == program(1)
 
 
 def _means(outcomes: Outcomes, when: str) -> dict[str, float]:
@@ -149,10 +160,13 @@ class SFL(Uniform):
     mutants: int = option(
         default=0,
         low=0,
+        high=10**7,
         doc="Further places in the buffer, for which edited copies of its levels compete. Needs "
         "`env.mutate`.",
     )
-    edits: int = option(default=8, low=1, doc="The calls of `env.mutate` that make a mutant.")
+    edits: int = option(
+        default=8, low=1, high=10**4, doc="The calls of `env.mutate` that make a mutant."
+    )
     extra_levels: LevelSet | PathLike | None = option(
         default=None, traced=True, doc="Named levels that are always in the buffer."
     )
@@ -185,20 +199,26 @@ class SFL(Uniform):
             raise ValueError(f"SFL scores levels by success, and the steps of {env!r} have none.")
         if self.mutants and not env.has("mutate"):
             raise ValueError(f"mutants are edited levels, and {env!r} has no mutate.")
-        if self.share_of == "environments":
-            require_whole_episodes("With share_of='environments', SFL", env, learner)
         needed = 3 * (self._drawn + self.mutants) * count_bytes(env.level_shapes())
         require_memory(needed, "Scoring num_levels levels")
 
     def review(self, env: Env, learner: Learner, steps: int) -> None:
         if self.share_of == "environments":
-            warn_of_cut_episodes("With share_of='environments', SFL", env, learner)
-        if env.levels_are_seeds and learner.is_deterministic and self.score is None:
-            warnings.warn(
-                f"A level of {env!r} is a seed, and {type(learner).__name__} acts without chance "
-                "outside training, so each level is always or never solved and has learnability "
-                "0. Give the learner some chance, as with DQN(eval_epsilon=0.05).",
-                stacklevel=2,
+            require_whole_episodes("With share_of='environments', SFL", env, learner)
+        if self.share == 0:
+            return
+        if (longest := env.longest_episode() or 0) > self.score_steps:
+            raise ValueError(
+                f"An episode of {env!r} can last {longest:,} steps, so within score_steps="
+                f"{self.score_steps} SFL would never see one lost by running out of time. Use "
+                f"score_steps={3 * longest}, which allows for three, or a shorter time limit."
+            )
+        if learner.is_deterministic and self.score is None and _is_deterministic(env):
+            raise ValueError(
+                f"A level of {env!r} leaves nothing to chance, and nor does "
+                f"{type(learner).__name__} outside training, so each level is always or never "
+                "solved and has learnability 0. Use a learner that acts with some chance, such "
+                "as PPO() or DQN(eval_epsilon=0.05)."
             )
 
     def _with_extras(self, env: Env, levels: Any) -> Any:
@@ -317,9 +337,9 @@ class SFL(Uniform):
         outcomes = count_wins(env, policy, keys[1], levels, self.score_steps)
         evaluated, unknown = len(outcomes.wins), int((outcomes.episodes == 0).sum())
         if unknown == evaluated:
-            warn(
-                f"No level finished an episode within score_steps={self.score_steps}, so SFL's "
-                "buffer is random. Raise score_steps."
+            raise ValueError(
+                f"No level finished an episode within score_steps={self.score_steps}, so SFL "
+                "cannot rank them. Raise score_steps, or give the environment a time limit."
             )
         metrics = summarize("sampled", take(outcomes, slice(sample))) | {"unknown_levels": unknown}
         held, after = jax.device_get(state.levels), None

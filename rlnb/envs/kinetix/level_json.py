@@ -8,7 +8,6 @@ __all__ = ['KINDS', 'WALLS', 'parse_level', 'format_level', 'shipped_files']
 # %% ../../../nbs/api/envs/kinetix/level_json.ipynb #de97f1bd
 import json
 import tempfile
-import warnings
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -114,12 +113,12 @@ def _scene(things: dict[str, Any], size: str) -> Any:
     return empty.replace(**parts, collision_matrix=np.asarray(_collisions(size)(parts["joint"])))
 
 
-def _warn_of_other_physics(file: dict[str, Any], source: str) -> None:
+def _changed_settings(file: dict[str, Any]) -> str:
+    """The settings in a file that differ from the environment's, but for the scale of drawing."""
     defaults = vars(kinetix().EnvParams()) | {"frame_skip": static_params("s").frame_skip}
     given = {**file.get("env_params", {}), **file.get("static_env_params", {})}
-    if other := [k for k, x in given.items() if k in defaults and not np.isclose(x, defaults[k])]:
-        settings = ", ".join(f"{name}={given[name]}" for name in other)
-        warnings.warn(f"{source} sets {settings}, which a level cannot change.", stacklevel=2)
+    given = {k: x for k, x in given.items() if k in defaults and k != "pixels_per_unit"}
+    return ", ".join(f"{k}={x}" for k, x in given.items() if not np.isclose(x, defaults[k]))
 
 # %% ../../../nbs/api/envs/kinetix/level_json.ipynb #e0546726
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -141,11 +140,17 @@ def parse_level(text: str, source: str, size: str | None = None) -> KinetixLevel
         own = [k for need in (slots, used) for k, room in SIZES.items() if need.within(room)]
         size = size or [*own, "l"][0]
         scene = _scene(things, size) if used.within(SIZES[size]) else None
-        _warn_of_other_physics(file, source)
+        changed = _changed_settings(file)
     except KeyError as error:
         raise ValueError(f"{source} is not a Kinetix level: {error} is missing.") from error
     except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
         raise ValueError(f"{source} is not a Kinetix level: {error}.") from error
+    if changed:
+        raise ValueError(
+            f"{source} sets {changed}, which a level cannot change. To play it with the "
+            "environment's settings, delete that from the file. The time limit and the dense "
+            "reward are the environment's options max_steps and dense_reward_scale."
+        )
     require_room(source, used, size)
     group: Any = np.int32(min(list(SIZES).index(name) for name in (own[0], size)))
     level: KinetixLevel = jax.tree.map(lambda x: np.asarray(x)[None], KinetixLevel(scene, group))

@@ -63,7 +63,10 @@ class BayesianLayers(Options):
         default=0.1, above=0, traced=True, doc="The variance of the Gaussian prior on each weight."
     )
     samples: int = option(
-        default=2048, low=1, doc="Transitions of its own task on which each head is fitted."
+        default=2048,
+        low=1,
+        high=10**7,
+        doc="Transitions of its own task on which each head is fitted.",
     )
     refit_steps: int = option(default=4000, low=1, doc="Environment steps between two fits.")
 

@@ -6,7 +6,6 @@
 __all__ = ['rehearsed_head', 'head_errors', 'OWLState', 'Belief', 'Choice', 'OWL', 'with_bandit']
 
 # %% ../../../nbs/api/learners/continual/owl.ipynb #f80719f3
-import warnings
 from typing import Any, ClassVar
 
 import jax
@@ -116,7 +115,10 @@ class OWL(Learner):
         "and `gamma` too.",
     )
     heads: int = option(
-        default=5, low=1, doc="The number of heads, which is at least the number of tasks."
+        default=5,
+        low=1,
+        high=10**3,
+        doc="The number of heads, which is at least the number of tasks.",
     )
     penalty: Penalty | None = option(
         default=EWC(),
@@ -191,13 +193,14 @@ class OWL(Learner):
         return self._fresh(OWLState(**vars(self.base.init(key, spaces, self.heads))))
 
     def with_params(self, state: OWLState, params: Any) -> OWLState:
-        """`state` with these weights. Warns that they come with no record of their tasks."""
-        warnings.warn(
-            "init_from copies OWL's weights, not its replay buffers. Until its task comes again, "
-            "a head is neither protected by the penalty nor picked by the bandit. To go on with "
-            "a run, use run.extend.",
-            stacklevel=6,
-        )
+        """`state` with these weights as a starting point. Refuses if old tasks are to be kept."""
+        if self.heads > 1 and (self.penalty is not None or self.rehearsal > 0):
+            raise ValueError(
+                "init_from copies OWL's weights, but not the experience by which its penalty and "
+                "rehearsal protect the old heads. To keep the old tasks, go on with that run: "
+                "rlnb.load(dir).extend(steps).train(). To learn every task anew from these "
+                "weights, pass OWL(penalty=None, rehearsal=0)."
+            )
         return self._fresh(self.base.with_params(state, params))
 
     def _fresh(self, state: OWLState) -> OWLState:

@@ -96,6 +96,7 @@ class EWC(Penalty):
     samples: int = option(
         default=1024,
         low=1,
+        high=10**7,
         doc="Transitions from which the Fisher information is estimated when a task ends.",
     )
 
@@ -163,10 +164,14 @@ class Functional(Penalty):
     samples: int = option(
         default=2048,
         low=1,
+        high=10**7,
         doc="Transitions that are stored, with the head's outputs, when a task ends.",
     )
     minibatch_size: int = option(
-        default=16, low=1, doc="How many of each earlier task's are compared in one gradient step."
+        default=16,
+        low=1,
+        high=10**7,
+        doc="How many of each earlier task's are compared in one gradient step.",
     )
 
     def init(self, base: OffPolicyLearner, state: OffPolicyState) -> Remembered:
@@ -197,5 +202,6 @@ class Functional(Penalty):
             return jnp.zeros(())
         rows = heads, jax.random.randint(key, heads.shape, 0, self.samples)
         now = base.outputs(state, *take((kept.obs, kept.action), rows))
-        change = ((now[jnp.arange(len(heads)), heads] - kept.outputs[rows]) ** 2).mean(-1)
+        now = now.at[jnp.arange(len(heads)), heads].get(unique_indices=True)
+        change = ((now - kept.outputs[rows]) ** 2).mean(-1)
         return self.weight * jnp.where(kept.active[heads], change, 0).sum() / self.minibatch_size

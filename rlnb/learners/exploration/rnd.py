@@ -107,6 +107,7 @@ class RND(Transform):
     minibatch_size: int = option(
         default=256,
         low=1,
+        high=10**7,
         doc="Observations in each gradient step, at least. A smaller rollout is one minibatch.",
     )
 

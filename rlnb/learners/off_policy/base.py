@@ -28,6 +28,7 @@ from rlnb.learners.optimizers import (
     Optimizer,
     checked_method,
     linear_decay,
+    rate_column,
     step_groups,
 )
 from ...networks.encoders import MLP, Activation, build_encoder, checked_encoder
@@ -124,8 +125,12 @@ class OffPolicyLearner(Learner):
 
     num_envs: int = 8
     rollout_steps: int = 4
-    gradient_steps: int = option(default=8, low=1, doc="Gradient steps after each rollout.")
-    minibatch_size: int = option(default=64, low=1, doc="Transitions in each gradient step.")
+    gradient_steps: int = option(
+        default=8, low=1, high=10**6, doc="Gradient steps after each rollout."
+    )
+    minibatch_size: int = option(
+        default=64, low=1, high=10**7, doc="Transitions in each gradient step."
+    )
     buffer_size: int = option(
         default=100_000, low=1, high=2**30, doc="Transitions that the replay buffer holds."
     )
@@ -144,6 +149,7 @@ class OffPolicyLearner(Learner):
     n_step: int = option(
         default=1,
         low=1,
+        high=10**4,
         doc="Rewards in a target before it bootstraps, with no off-policy correction.",
     )
     target_period: int = option(
@@ -375,7 +381,8 @@ class OffPolicyLearner(Learner):
         last, means = averaged_steps(step, {name: getattr(state, name) for name in moving}, count)
         metrics = {name: jnp.where(count > 0, x, jnp.nan) for name, x in means.items()}
         state = state.replace(updates=optax.safe_increment(state.updates), **last)
-        return Update(state, means["loss"], metrics | {"lr": self.lr * fraction})
+        metrics |= rate_column(self, OffPolicyLearner, self.lr * fraction)
+        return Update(state, means["loss"], metrics)
 
     def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
         """Stores the rollout, and takes `gradient_steps` steps down `replay_loss`."""

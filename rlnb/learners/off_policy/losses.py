@@ -21,7 +21,8 @@ def td_target(reward: jax.Array, discount: jax.Array, next_value: jax.Array) -> 
 # %% ../../../nbs/api/learners/off_policy/losses.ipynb #5c00712d
 def action_value(values: jax.Array, action: jax.Array) -> jax.Array:
     """Q(s, a), from `values` [..., actions] and `action` [...]."""
-    return jnp.take_along_axis(values, action[..., None], -1)[..., 0]
+    # The gradient of `take_along_axis` is a scatter, which a deterministic GPU runs serially.
+    return jnp.where(action[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
 
 
 def double_q_value(online: jax.Array, target: jax.Array) -> jax.Array:

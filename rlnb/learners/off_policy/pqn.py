@@ -25,7 +25,8 @@ from ...core.spaces import Spaces, zeros
 from ...core.transition import Rollout, Transition
 from ..minibatches import for_each_minibatch, require_even_split
 from .dqn import epsilon_greedy
-from ..optimizers import Optimizer, checked_method, linear_decay
+from .losses import action_value
+from ..optimizers import Optimizer, checked_method, linear_decay, rate_column
 from ...networks.actor_critic import Trunk
 from ...networks.encoders import Activation, build_encoder, checked_encoder, dense
 from ...networks.memory import RNNS
@@ -88,7 +89,7 @@ class PQN(Learner):
     num_envs: int = 32
     rollout_steps: int = 32
     normalize_reward: bool | None = True
-    epochs: int = option(default=4, low=1, doc="Passes over each rollout.")
+    epochs: int = option(default=4, low=1, high=10**4, doc="Passes over each rollout.")
     minibatches: int = option(default=8, low=1, doc="Gradient steps in each pass.")
     q_lambda: float = option(
         default=0.9, low=0, high=1, traced=True, doc="λ of the returns. 0 is one-step Q-learning."
@@ -130,6 +131,11 @@ class PQN(Learner):
         vars(self)["optimizer"] = checked_method(self.optimizer)
         vars(self)["encoder"] = checked_encoder(self.encoder)
         require_even_split(self.num_envs if self.rnn else self.batch_size, self.minibatches)
+
+    def review(self) -> None:
+        """Refuses the size of a memory without `rnn`."""
+        if self.rnn is None and type(self).build is PQN.build:
+            self._refuse_without_rnn("rnn_size")
 
     def build(self, spaces: Spaces) -> QNetwork:
         """The Q-network for these spaces."""
@@ -192,7 +198,7 @@ class PQN(Learner):
         q, _ = network.apply(
             {"params": params}, steps.obs, rollout.first_memory, steps.episode_start
         )
-        taken = jnp.take_along_axis(q, steps.action[..., None], -1)[..., 0]
+        taken = action_value(q, steps.action)
         loss = 0.5 * jnp.mean((taken - returns) ** 2)
         return loss, {"loss": loss, "q": taken.mean(), "td_error": jnp.abs(taken - returns).mean()}
 
@@ -218,5 +224,5 @@ class PQN(Learner):
         )
         left = linear_decay(progress / self.epsilon_fraction, 0)
         new = new.replace(epsilon=self.final_epsilon + (self.epsilon - self.final_epsilon) * left)
-        metrics |= {"epsilon": state.epsilon, "lr": optimizer.lr}
+        metrics |= {"epsilon": state.epsilon} | rate_column(self, PQN, optimizer.lr)
         return Update(new, metrics["loss"], metrics, values, returns - values)

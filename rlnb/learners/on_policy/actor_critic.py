@@ -23,7 +23,7 @@ from ...core.masks import masked
 from ...core.spaces import Spaces, action_features, zero_action, zeros
 from ...core.transition import Rollout, Transition
 from .options import ActorCriticParts
-from ..optimizers import step_groups
+from ..optimizers import rate_column, step_groups
 from ...networks.actor_critic import Heads
 from ...utils.trees import take
 
@@ -223,7 +223,8 @@ class ActorCriticLearner(ActorCriticParts):
     ) -> Update:
         """The result of an update. `target` has the advantages before any standardising."""
         fit = explained_variance(target.value, target.returns)
-        metrics = metrics | {"explained_variance": fit, "lr": self.rate(progress)}
+        metrics = metrics | {"explained_variance": fit}
+        metrics |= rate_column(self, ActorCriticParts, self.rate(progress))
         return Update(state, metrics["loss"], metrics, target.value, target.advantage)
 
 # %% ../../../nbs/api/learners/on_policy/actor_critic.ipynb #f1cdaef2

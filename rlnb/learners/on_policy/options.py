@@ -169,10 +169,13 @@ class ActorCriticParts(ActorCriticOptions):
             layers = ("hidden", "activation", "rnn_size", "mix_hidden", "head_hidden", "layer_norm")
             self._warn_if_set("with network=", *layers, "action_distribution", *gaussian)
             return
-        if self.rnn is None:
-            self._warn_if_set("without rnn=", "rnn_size", "mix_hidden")
         if self._built_in.action_distribution == "beta":
             self._warn_if_set("with a Beta policy", *gaussian)
+
+    def review(self) -> None:
+        """Refuses the sizes of a memory without `rnn`."""
+        if self.rnn is None and self.network is None and type(self).build is ActorCriticParts.build:
+            self._refuse_without_rnn("rnn_size", "mix_hidden")
 
     def build(self, spaces: Spaces) -> Any:
         """The flax module."""

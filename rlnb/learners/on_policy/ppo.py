@@ -60,7 +60,7 @@ class PPO(ActorCriticLearner):
 
     num_envs: int = 32
     rollout_steps: int = 64
-    epochs: int = option(default=4, low=1, doc="Passes over each rollout.")
+    epochs: int = option(default=4, low=1, high=10**4, doc="Passes over each rollout.")
     minibatches: int = option(default=4, low=1, doc="Gradient steps in each pass.")
     clip_ratio: float = option(
         default=0.2,

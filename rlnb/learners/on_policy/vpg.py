@@ -29,7 +29,7 @@ class VPG(A2C):
     gae_lambda: float = 0.97
     optimizer: str | Callable[[Any], Any] = "adam"
     critic_steps: int = option(
-        default=10, low=1, doc="Gradient steps of the critic on each rollout."
+        default=10, low=1, high=10**4, doc="Gradient steps of the critic on each rollout."
     )
 
     @property

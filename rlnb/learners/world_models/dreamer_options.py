@@ -109,9 +109,13 @@ class DreamerOptions(Learner):
         doc='"device", or "host" to keep the frames in host memory if they do not fit an '
         "accelerator. The results are the same.",
     )
-    gradient_steps: int = option(default=100, low=1, doc="Gradient steps after each rollout.")
-    minibatch_size: int = option(default=50, low=1, doc="The sequences in a gradient step.")
-    sequence_length: int = option(default=50, low=2, doc="The frames in each sequence.")
+    gradient_steps: int = option(
+        default=100, low=1, high=10**6, doc="Gradient steps after each rollout."
+    )
+    minibatch_size: int = option(
+        default=50, low=1, high=10**7, doc="The sequences in a gradient step."
+    )
+    sequence_length: int = option(default=50, low=2, high=10**4, doc="The frames in each sequence.")
     model_every: int | None = option(
         default=None,
         low=1,
@@ -208,7 +212,7 @@ class DreamerOptions(Learner):
         default=(400, 400, 400), low=1, doc="The ELU layers of each critic."
     )
     horizon: int = option(
-        default=15, low=2, doc='For "dynamics": the decisions in an imagined rollout.'
+        default=15, low=2, high=10**4, doc='For "dynamics": the decisions in an imagined rollout.'
     )
     gae_lambda: float = option(
         default=0.95, low=0, high=1, traced=True, doc='For "dynamics": the λ of the λ-return.'
@@ -223,6 +227,7 @@ class DreamerOptions(Learner):
     imagination_starts: int | None = option(
         default=None,
         low=1,
+        high=10**7,
         doc='For "dynamics": how many frames of a batch start a rollout. None is all.',
     )
     tau: float = option(
