@@ -51,8 +51,8 @@ def next_values(value_of: Callable[[Any, Any], jax.Array], steps: Transition) ->
         values, missing = carry
         at = (missing.argmax(0), envs)
         found = value_of(*take((steps.next_obs, steps.extras.memory), at))
-        values = values.at[at].set(jnp.where(missing[at], found, values[at]))
-        return values, missing.at[at].set(False)
+        values = values.at[at].set(jnp.where(missing[at], found, values[at]), unique_indices=True)
+        return values, missing.at[at].set(False, unique_indices=True)
 
     missing = steps.truncated.at[-1].set(True) & ~steps.terminated
     shifted = jnp.roll(steps.extras.value, -1, 0)

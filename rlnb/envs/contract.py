@@ -283,7 +283,9 @@ def draw_where(
         levels = draw(jax.random.fold_in(key, rounds), tried)
         good = jax.vmap(accept)(levels)
         rows = jnp.where(good, filled + jnp.cumsum(good) - 1, count)
-        kept = jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), kept, levels)
+        kept = jax.tree.map(
+            lambda old, new: old.at[rows].set(new, mode="drop", unique_indices=True), kept, levels
+        )
         return kept, filled + good.sum(dtype=jnp.int32), rounds + 1
 
     shapes = jax.eval_shape(lambda key: draw(key, count), key)

@@ -99,7 +99,9 @@ def _play_jobs(
         episodes = cut_short(episodes, jobs.max_steps)
         done = episodes.ended & (actors.label < count)
         rows = jnp.where(done, actors.label, count)
-        results = jax.tree.map(lambda a, x: a.at[rows].set(x, mode="drop"), play.results, episodes)
+        results = jax.tree.map(
+            lambda a, x: a.at[rows].set(x, mode="drop", unique_indices=True), play.results, episodes
+        )
         numbers = actors.label.max() + jnp.cumsum(done, dtype=jnp.int32)
         fresh = _begin_jobs(env, policy, reset_key, jobs, jnp.where(done, numbers, actors.label))
         return _Play(select(episodes.ended, fresh, actors), results, play.steps + 1, fault, worst)

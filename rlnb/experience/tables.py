@@ -38,7 +38,7 @@ def _is_deleted(leaf: Any) -> bool:
 def _scatter(arrays: Any, part: Any, row: Any, values: Any) -> Any:
     def put(array: jax.Array, x: jax.Array) -> jax.Array:
         slot = jnp.where(row < 0, array.shape[1], row % array.shape[1])
-        return array.at[part, slot].set(x.astype(array.dtype), mode="drop")
+        return array.at[part, slot].set(x.astype(array.dtype), mode="drop", unique_indices=True)
 
     return jax.tree.map(put, arrays, values)
 

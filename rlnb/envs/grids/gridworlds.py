@@ -222,7 +222,8 @@ class Crossing(GridWorld):
         rooms = jnp.cumsum(crossed, 0) - crossed
         low, high = limits[jnp.arange(2), rooms], limits[jnp.arange(2), rooms + 1]
         cells = jnp.where(crossed, high, low + 1 + gaps[: self.walls, None] % (high - low - 1))
-        return level.replace(walls=(solid[0, :, None] | solid[1]).at[tuple(cells.T)].set(False))
+        walls = solid[0, :, None] | solid[1]
+        return level.replace(walls=walls.at[tuple(cells.T)].set(False, unique_indices=True))
 
 # %% ../../../nbs/api/envs/grids/gridworlds.ipynb #9f44d631
 class DoorKey(GridWorld):
@@ -261,7 +262,8 @@ class FourRooms(GridWorld):
         first, count = np.array([1, middle + 1]), np.array([middle - 1, self.size - middle - 2])
         rows, columns = first + bits[:4].reshape(2, 2) % count
         walls = level.walls.at[middle].set(True).at[:, middle].set(True)
-        walls = walls.at[rows, middle].set(False).at[middle, columns].set(False)
+        walls = walls.at[rows, middle].set(False, unique_indices=True)
+        walls = walls.at[middle, columns].set(False, unique_indices=True)
         agent = random_cell(bits[4], ~walls)
         goal = random_cell(bits[5], ~walls & ~cell_mask(walls.shape, agent))
         return level.replace(walls=walls, agent=agent, direction=bits[6] % 4, goal=goal)

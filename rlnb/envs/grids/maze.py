@@ -22,6 +22,7 @@ from . import tiles
 from rlnb.envs.grids.geometry import (
     HEADINGS,
     cell_mask,
+    cells_mask,
     connected,
     distances,
     look_up,
@@ -42,8 +43,7 @@ VIEW = 5
 def random_maze(key: jax.Array, size: int, walls: int) -> MazeLevel:
     """A level with up to `walls` walls, which may be unsolvable."""
     bits = random_bits(key, 3 + walls)
-    drawn = bits[3:] % (size * size)
-    grid = jnp.zeros(size * size, bool).at[drawn].set(True).reshape(size, size)
+    grid = cells_mask((size, size), bits[3:] % (size * size))
     agent = random_cell(bits[0], ~grid)
     goal = random_cell(bits[1], ~grid & ~cell_mask(grid.shape, agent))
     return MazeLevel(grid, agent, bits[2] % 4, goal, jnp.full(2, size, jnp.int32))

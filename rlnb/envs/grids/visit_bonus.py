@@ -52,8 +52,12 @@ class VisitBonus(Wrapper):
 
     def shape_rewards(self, shared: Any, steps: Transition) -> tuple[Any, jax.Array]:
         def count(counts: jax.Array, where: Any) -> tuple[jax.Array, jax.Array]:
-            counts = counts.at[where].add(1, mode="drop")
-            return counts, counts.at[where].get(mode="fill", fill_value=jnp.nan)
+            places = jnp.stack(where, -1)
+            same = (places[:, None] == places).all(-1)
+            visits = counts.at[where].get(mode="fill", fill_value=jnp.nan) + same.sum(1)
+            # Of the environments in one cell, only the first writes.
+            task = jnp.where(same.argmax(1) == jnp.arange(len(same)), where[0], self.tasks)
+            return counts.at[task, *where[1:]].set(visits, mode="drop", unique_indices=True), visits
 
         (inner, rewards), cell = self.env.shape_rewards(shared[0], steps), steps.info["cell"]
         counts, visits = jax.lax.scan(count, shared[1], (steps.task, cell[..., 0], cell[..., 1]))

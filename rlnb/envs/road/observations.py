@@ -85,7 +85,8 @@ def original_observation(traffic: Traffic) -> jax.Array:
         16: jnp.cos(cars.bearing),
     }
     columns = jnp.stack(list(varying.values()), 1).astype(jnp.float32)
-    tickets = jnp.asarray(constant).at[:, np.array(list(varying))].set(columns)
+    tickets = jnp.asarray(constant).at[:, np.array(list(varying))].set(columns, unique_indices=True)
     rows = jnp.where(cars.seen, jnp.cumsum(cars.seen) - 1, 16)
-    packed = jnp.zeros((16, 37), jnp.float32).at[rows].set(tickets, mode="drop")
+    packed = jnp.zeros((16, 37), jnp.float32)
+    packed = packed.at[rows].set(tickets, mode="drop", unique_indices=True)
     return jnp.concatenate([jnp.array(ego, jnp.float32), packed.ravel()])
