@@ -6,6 +6,7 @@ import signal
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
+from types import SimpleNamespace
 
 import cloudpickle
 import gymnasium
@@ -14,6 +15,7 @@ import submitit
 from helpers import assert_same_run, python
 
 import rlnb
+from rlnb.studies import executors
 
 pytestmark = pytest.mark.integration
 SMALL = rlnb.PPO(num_envs=8, rollout_steps=8, hidden=(8,), epochs=1, minibatches=1)
@@ -182,3 +184,23 @@ def test_a_copy_keeps_its_devices_where_the_process_has_them(tmp_path):
     """
     assert python(script, tmp_path / "run").split() == ["True", "2"]
     assert pickle.loads((tmp_path / "run").read_bytes()).train(progress=False).step == 64
+
+
+def test_a_clusters_jobs_are_polled_every_few_seconds(tmp_path, monkeypatch):
+    clock, polls = [0.0], []
+
+    class Handle:
+        def __init__(self, job):
+            self.result = job
+
+        def done(self):
+            polls.append(clock[0])
+            return clock[0] >= 60
+
+    def sleep(seconds):
+        clock[0] += seconds
+
+    monkeypatch.setattr(executors, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: clock[0]))
+    options = SETTINGS | {"seeds": 2, "dir": tmp_path, "executor": SimpleNamespace(submit=Handle)}
+    assert rlnb.sweep(rlnb.probes.RandomGoal(), SMALL, **options).runs[0].step == 320
+    assert 6 <= len(polls) <= 30

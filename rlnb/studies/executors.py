@@ -9,6 +9,7 @@ __all__ = ['Outcome', 'Job', 'check_executor', 'run_jobs', 'Placement']
 import pickle
 import secrets
 import signal
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -26,7 +27,7 @@ from ..training.loop import Trainer
 from ..utils.compilation import current_code
 from ..utils.devices import Devices, share_accelerator
 from ..utils.errors import CheckpointError
-from ..utils.interrupts import stopping_on_signals
+from ..utils.interrupts import STOP_SIGNALS, stopping_on_signals
 from ..utils.status import announce
 from ..utils.steps import step_text
 
@@ -52,6 +53,33 @@ class Outcome(NamedTuple):
     """Whether the sweep's marker file still existed at the end."""
 
 
+def _saving_on_signals(train: Callable[[], Outcome]) -> Outcome:
+    """Stops `train` before any signal handler of the executor, and goes on if that returns."""
+    main = threading.current_thread() is threading.main_thread()
+    numbers = [n for n in STOP_SIGNALS if main and n != signal.SIGINT]
+    handlers = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
+    received: list[int] = []
+
+    def stop(number: int, frame: Any) -> None:
+        received.append(number)
+        if len(received) == 1:  # A second signal must not cut the saving short.
+            raise KeyboardInterrupt(number)
+
+    while True:
+        try:
+            for number in handlers:
+                signal.signal(number, stop)
+            return train()
+        except KeyboardInterrupt:
+            if not received:
+                raise
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+        while received:
+            handlers[received[0]](received.pop(0), None)
+
+
 class Job:
     """Trains one batch from its members' folders."""
 
@@ -62,13 +90,16 @@ class Job:
         ]
         self._pickled, self._width = dumps(members), batch.width
         self._until, self._devices, self._wanted = until, devices, wanted
-        self._members: list[Member] = []
 
     def _watch(self, _: Any = None) -> None:
         if not self._wanted.exists():
             raise _Cancelled
 
     def __call__(self) -> Outcome:
+        return _saving_on_signals(self._train)
+
+    def _train(self) -> Outcome:
+        members: list[Member] = []
         failures: Failures = {}
         with suppress(_Cancelled), stopping_on_signals(then=_end_job), current_code():
             self._watch()
@@ -78,21 +109,16 @@ class Job:
                 if step := run_state.counters.step:
                     announce(f"Resuming {name} at {step_text(step, run_state.counters.budget)}.")
                 trainer = Trainer(config, run_state, folder, revision, self._devices)
-                self._members.append(Member(run := as_run(trainer, trackers, callbacks), trainer))
+                members.append(Member(run := as_run(trainer, trackers, callbacks), trainer))
                 run.name = name
-            train_batches([Batch(self._members, self._width)], self._until, self._watch, failures)
-        return Outcome(failures, [x.run.step for x in self._members], self._wanted.exists())
+            train_batches([Batch(members, self._width)], self._until, self._watch, failures)
+        return Outcome(failures, [x.run.step for x in members], self._wanted.exists())
 
     def checkpoint(self) -> Any:
         """submitit calls this when the job is signalled, and queues what it returns."""
         from submitit.helpers import DelayedSubmission
 
-        for member in self._members:
-            member.trainer.try_to_save()
         return DelayedSubmission(self)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_members": []}
 
 # %% ../../nbs/api/studies/executors.ipynb #fe513953
 def check_executor(executor: Any) -> None:
@@ -106,13 +132,18 @@ def check_executor(executor: Any) -> None:
         raise ValueError(f"A process that has used JAX hangs if it forks. Use {wanted}.")
 
 
+def _pause(handles: Sequence[Any]) -> None:
+    """Asking whether a cluster's job is done touches the shared disk. A pool's costs nothing."""
+    time.sleep(0.1 if all(isinstance(handle, Future) for handle in handles) else 3)
+
+
 def _cancel(handles: Sequence[Any]) -> None:
     for handle in handles:
         if isinstance(handle, Future) or handle.state == "PENDING":
             handle.cancel()
     deadline = time.monotonic() + 5  # Long enough for most to save, so that they can be read back.
     while time.monotonic() < deadline and not all(handle.done() for handle in handles):
-        time.sleep(0.05)
+        _pause(handles)
 
 
 def _require_shared(outcome: Outcome, batch: Batch, wanted: Path) -> None:
@@ -154,7 +185,7 @@ def run_jobs(
             handles = [executor.submit(job) for job in jobs]
         waiting += zip(handles, batches, strict=True)
         while waiting:
-            time.sleep(0.2)
+            _pause(handles)
             for handle, batch in [pair for pair in waiting if pair[0].done()]:
                 try:
                     try:

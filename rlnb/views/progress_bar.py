@@ -96,6 +96,7 @@ class ProgressBar:
         self._began = self._said = self._moved = self._curves_due = time.perf_counter()
         self._compiling, self._worked, self._activity = 0.0, 0.0, ""
         self._results: dict[str, str] = {}
+        self._results_due = self._began
         self._draws = deque([-math.inf] * 10, 10)
         self._line, self._curves, self._target = _Output(), _Output(), "nothing"
         self._bar: Any = None
@@ -132,6 +133,7 @@ class ProgressBar:
             if self._target in ("notebook", "still") and self._metrics and self._step > self._first:
                 self._finish(self._metrics())
             else:
+                self._read_results(last=True)
                 self._draw(last=True)
             if self._target == "terminal":
                 self._bar.close()
@@ -147,6 +149,13 @@ class ProgressBar:
         for column, name in _RESULTS.items():
             if not math.isnan(value := row.get(column, math.nan)):
                 self._results[name] = f"{name} {short(value)}"
+
+    def _read_results(self, last: bool = False) -> None:
+        """Notes where the curves end, in 2% of the time at most."""
+        due = (now := time.perf_counter()) >= self._results_due or last
+        if due and self._metrics and self._step > self._first and self._target != "nothing":
+            self._note(recent_results(self._metrics()))
+            self._results_due = now + max(self._pause, 50 * (time.perf_counter() - now))
 
     @property
     def _pause(self) -> float:
@@ -188,8 +197,8 @@ class ProgressBar:
                 self._draw()
 
     def move(self, step: int, row: Mapping[str, float]) -> None:
-        """Moves on to `step`, with the latest row of metrics."""
-        self._note(row)
+        """Moves on to `step`. `row` holds the latest results, for a bar that has no `metrics`."""
+        self._note({} if self._metrics else row)
         now, last, self._step = time.perf_counter(), self._step, step
         if step == last:
             return
@@ -199,12 +208,16 @@ class ProgressBar:
 
     def _redraw(self, now: float, last: int, step: int) -> None:
         if self._target == "log" and 10 * step // self._budget > 10 * last // self._budget:
+            self._read_results(last=True)
             print(self._text(last=step >= self._until), file=sys.stderr, flush=True)
         if self._target == "notebook" and self._metrics and now >= self._curves_due:
+            self._note(recent_results(metrics := self._metrics()))
             self._draw()
             # The curves grow into room that is left for them, and fill an eighth of it at least.
             room = self._until / 8 ** int(math.log(max(1, self._until / step), 8))
-            self._curves.show(curves_html(self._metrics(), room), "<Training curves>")
+            self._curves.show(curves_html(metrics, room), "<Training curves>")
             self._curves_due = now + self._pause * max(1, 10 * (time.perf_counter() - now))
         elif now - self._draws[-1] > self._pause:
+            if self._target == "terminal":
+                self._read_results()
             self._draw()

@@ -98,6 +98,6 @@ def cells_mask(shape: tuple[int, int], numbers: jax.Array) -> jax.Array:
     # A scatter with repeated indices is a serial loop in a GPU's deterministic mode, so set bits.
     size, bit = shape[0] * shape[1], jnp.uint32(1) << jnp.uint32(numbers % 32)
     own = numbers // 32 == jnp.arange(-(-size // 32))[:, None]
-    words = jnp.bitwise_or.reduce(jnp.where(own, bit, 0), 1)
+    words = jnp.bitwise_or.reduce(jnp.where(own, bit, 0), axis=1)
     cells = words[:, None] >> jnp.arange(32, dtype=jnp.uint32) & 1
     return cells.astype(bool).ravel()[:size].reshape(shape)
