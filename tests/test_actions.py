@@ -119,7 +119,7 @@ def test_an_agent_trained_with_masks_needs_one(kind):
     policy, obs = rlnb.Run(Masked(gym.Discrete(3)), kind(**SIZE), steps=1e4).policy, RAW[:1]
     calls = [policy.act, policy.distribution, lambda obs: attribute(policy, obs[0], obs)]
     for call in calls + [policy.value] * (kind is not rlnb.PPO):
-        with pytest.raises(ValueError, match="trained with action masks.*mask="):
+        with pytest.raises(ValueError, match=r"trained with action masks.*mask="):
             call(obs)
     assert policy.act(obs, mask=[[0, 1, 0]])[0] == 1
     if kind is rlnb.PPO:

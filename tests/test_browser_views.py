@@ -99,9 +99,10 @@ def test_the_editor_does_what_was_meant_while_the_kernel_is_busy(tmp_path):
                 output.locator(".rlnb-name input").press_sequentially(name)
             press("Save")
         (tmp_path / "go").touch()
-        expect(output).to_contain_text("Updated 'second'")
+        expect(output).to_contain_text("Saved as 'second (2)'")
         levels = rlnb.load_levels(tmp_path / "my_levels.txt")
-        text = "name: first\n...G\n>...\n\nname: second\n>..G\n.#..\n"
+        text = "name: first\n...G\n>...\n\nname: second\n>..G\n....\n"
+        text += "\nname: second (2)\n>..G\n.#..\n"
         assert levels.env.format_levels(levels) == text
         expect(output.locator(".rlnb-name input")).to_have_value("second")
 

@@ -98,7 +98,7 @@ def test_the_views_of_a_curriculum(undrawn):
 @pytest.mark.integration
 def test_the_generalist_solves_large_mazes_and_its_wrapped_maze_has_the_maze_views(undrawn):
     run, mazes = rlnb.pretrained("maze-generalist"), rlnb.perfect_mazes(40, 51)
-    assert run.evaluate(mazes, env=mazes.env, episodes=1).success.mean() > 0.7
+    assert run.evaluate(mazes, episodes=1).success.mean() > 0.7
     explorer = run.explore()
     assert explorer.names == tabs("maze-generalist")
     assert all(contents(explorer[name].figure) for name in ("editor", "values"))
@@ -294,7 +294,7 @@ OTHERS = {
     "replay": lambda: (
         rlnb.wrappers.TimeLimit(rlnb.make("Maze", size=5, walls=3, max_steps=16), 12),
         rlnb.PPO(hidden=(4,), rollout_steps=16),
-        rlnb.PLR(),
+        rlnb.PLR(buffer_size=64),
     ),
 }
 

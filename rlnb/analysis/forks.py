@@ -17,6 +17,7 @@ from gymnasium import spaces as gym
 
 from .decisions import Trace, TracingPolicy, trace
 from .statistics import Estimate
+from .time_limits import env_for, long_enough
 from .trajectories import Trajectory
 from ..core.learner import Decision, Mode, Percept
 from ..core.options import checked
@@ -126,7 +127,7 @@ def fork(
     action: Any = None,
     wipe_memory: bool = False,
     futures: int = 64,
-    max_steps: int = 1000,
+    max_steps: int | None = None,
     **options: Any,
 ) -> list[Trace]:
     """Plays on from the state before `step` of `episode`, and returns each future from there.
@@ -137,7 +138,8 @@ def fork(
             An agent with `last_action=True` reads it next. Others remember their own choice.
         wipe_memory: Whether the agent meets `step` as if it were the first of an episode.
         futures: How many to play.
-        max_steps: The steps after which a future is cut short.
+        max_steps: The steps after which a future is cut short. By default 1,000, or the level's
+            own time limit if that is longer.
         options: `greedy`, `seed`, `head` and `frames`, as for `rollout`.
 
     Example:
@@ -147,8 +149,9 @@ def fork(
     if not isinstance(episode, Trace):
         raise TypeError("A fork needs the agent's memory, so play the episode with trace().")
     step = checked("step", step, int, low=0, high=len(episode) - 1)
-    futures = checked("futures", futures, int, low=1)
-    max_steps = checked("max_steps", max_steps, int, low=1)
+    futures = checked("futures", futures, int, low=1, high=10**4)
+    max_steps = checked("max_steps", max_steps, int | None, low=1) or long_enough(1000, level)
+    env = env_for(env, level)
     percept, memory = take((episode.percepts, episode.memories), slice(step, step + 1))
     if checked("wipe_memory", wipe_memory, bool):
         percept = percept.replace(start=np.ones(1, bool), reward=0 * percept.reward)

@@ -40,7 +40,7 @@ def random_episodes(
 ) -> list[Transition]:
     """Episodes of uniformly random actions, each held for `repeat` steps, with their `info`."""
     count, max_steps = (
-        checked("count", count, int, low=1),
+        checked("count", count, int, low=1, high=10**4),
         checked("max_steps", max_steps, int, low=1),
     )
     return collector_for(env.for_evaluation()).record_random(seed, count, repeat, max_steps)
@@ -99,7 +99,7 @@ def probe_latents(
     """
     learner, env = model_learner(policy, env)
     usual = 300 if collector_for(env).traceable else 6
-    count = checked("episodes", usual if episodes is None else episodes, int, low=3)
+    count = checked("episodes", usual if episodes is None else episodes, int, low=3, high=10**4)
     seed, max_steps = checked("seed", seed, int, low=0), checked("max_steps", max_steps, int, low=1)
     model, repeat = learner.model(policy.state), learner.action_repeat
     rng = np.random.default_rng(seed)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from .evaluation import Levels, evaluate
+from .evaluation import MOST_EPISODES, Levels, count_episodes, evaluate
 from ..core.options import checked
 from ..core.policy import Policy
 from ..curricula.contract import Plan, Played
@@ -23,6 +23,7 @@ from ..curricula.plr import SCORES
 from ..curricula.regret import best_return
 from ..envs.catalog import as_levels
 from ..envs.contract import Env
+from ..envs.levels import LevelSet
 from ..experience.backends import collector_for
 from ..experience.queue import LevelQueue
 from ..utils.compilation import compiled, current_code
@@ -78,8 +79,10 @@ def level_scores(
         raise ValueError(f"level_scores needs a compiled environment, and {env!r} is not one.")
     if taken := {"level", "success", "learnability"}.intersection(scores or {}):
         raise ValueError(f"Give the score {min(taken)!r} another name: it is a column already.")
-    learner = policy.learner.replace(rollout_steps=checked("steps", steps, int, low=1))
+    learner = policy.learner.replace(rollout_steps=checked("steps", steps, int, low=1, high=10**5))
+    count_episodes(levels, episodes, MOST_EPISODES, "level_scores")
     named = env.sample_levels(levels, seed) if isinstance(levels, int) else as_levels(levels)
+    named = LevelSet(named.env, named.arrays, named.names)  # Training has the time limit of `env`.
     truth = evaluate(env, policy, named, episodes=episodes, seed=seed)
     if truth["success"].isna().all():
         raise ValueError(f"The steps of {env!r} have no success to compare the scores with.")

@@ -7,18 +7,24 @@ __all__ = ['Trajectory', 'rollout']
 
 # %% ../../nbs/api/analysis/trajectories.ipynb #03c27070
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 
-from .evaluation import Levels, plan_jobs
+from .evaluation import Levels, count_episodes, heads_for, plan_jobs
+from .time_limits import env_for, long_enough, original_order, parts_by_limit
 from ..core.learner import Mode
 from ..core.options import checked
 from ..core.policy import Policy
+from ..core.spaces import parts_of
 from ..core.transition import Transition
+from ..envs.catalog import as_levels
 from ..envs.check import checked_outcomes
 from ..envs.contract import Env
 from ..experience.backends import collector_for
+from ..experience.recording import PIECE
+from ..utils.memory import require_memory
 from ..utils.trees import take
 
 # %% ../../nbs/api/analysis/trajectories.ipynb #30819631
@@ -74,15 +80,30 @@ def rollout(
     greedy: bool = False,
     seed: int = 0,
     head: Any = None,
-    max_steps: int = 10_000,
+    max_steps: int | None = None,
     frames: bool = False,
     outcomes: Any = (),
 ) -> list[Trajectory]:
     """`episodes` on each of `levels`, or on as many random ones, each cut after `max_steps`.
 
+    By default that is 10,000, or the levels' own time limit if they have a longer one.
     A Gymnasium environment has no states to keep. With `frames`, its pictures take their place.
     """
-    max_steps = checked("max_steps", max_steps, int, low=1)
+    levels = None if levels is None else as_levels(levels)
+    max_steps = checked("max_steps", max_steps, int | None, low=1) or long_enough(10_000, levels)
+    count = count_episodes(levels, episodes, 10**5, "A rollout")
+    size = sum(math.prod(x.shape) for x in parts_of(env.observation_space))
+    require_memory(6 * PIECE * count * size, f"Keeping {count:,} episodes", on_host=True)
+    if levels is not None and (parts := parts_by_limit(levels)):
+        same: dict[str, Any] = {"episodes": episodes, "greedy": greedy, "seed": seed}
+        same |= {"max_steps": max_steps, "frames": frames, "outcomes": outcomes}
+        found = [
+            episode
+            for x in parts
+            for episode in rollout(env, policy, levels[x], head=heads_for(head, levels, x), **same)
+        ]
+        return [found[n] for n in original_order(parts, episodes)]
+    env = env if levels is None else env_for(env, levels)
     jobs, names = plan_jobs(env, policy, levels, episodes, seed, head)
     mode: Mode = "greedy" if greedy else "sample"
     env = env.for_evaluation()

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from .evaluation import Levels, evaluate
+from .evaluation import MOST_EPISODES, Levels, count_episodes, evaluate
 from ..core.options import checked
 from ..core.policy import Policy
 from ..envs.catalog import as_levels
@@ -52,8 +52,9 @@ def worst_case(
     if check_shapes(env).success is None:
         raise ValueError(f"The worst case is by success, and the steps of {env!r} have none.")
     if isinstance(levels, int | float | np.integer):
-        key = key_for(seed, "worst case")
-        levels = random_levels(env, key, checked("levels", levels, int, low=1), solvable=True)
+        count = checked("levels", levels, int, low=1)
+        count_episodes(count, episodes, MOST_EPISODES, "The worst case")
+        levels = random_levels(env, key_for(seed, "worst case"), count, solvable=True)
     levels = as_levels(levels)
     first_seed, second_seed = np.random.default_rng(seed).integers(2**63, size=2).tolist()
 

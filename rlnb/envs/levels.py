@@ -16,7 +16,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ..core.options import Static
+from ..core.options import Static, checked
 from ..utils.arrays import from_named, to_named
 from ..utils.devices import on_cpu
 from ..utils.errors import suggest
@@ -71,6 +71,8 @@ class LevelSet:
         env: The environment that plays and draws the levels.
         arrays: The levels as one pytree, in which every leaf has a row for each level.
         names: A name for each level, by default its position. A repeated name gets a number.
+        time_limits: For each level, the steps that it gets in evaluations, rollouts and views. By
+            default, or with None, that is up to the environment that plays it.
 
     Example:
         mazes = rlnb.load_levels("test-mazes")
@@ -79,13 +81,22 @@ class LevelSet:
 
     _indexed: tuple[Sequence[str], dict[str, int]] = ((), {})
 
-    def __init__(self, env: Any, arrays: Any, names: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        env: Any,
+        arrays: Any,
+        names: Sequence[str] | None = None,
+        time_limits: Sequence[int | None] | None = None,
+    ) -> None:
         self.env = env
         self.arrays = arrays
         rows = count_rows(arrays)
         self.names = _distinct([str(name) for name in (range(rows) if names is None else names)])
         if len(self.names) != rows:
             raise ValueError(f"There are {rows} levels and {len(self.names)} names.")
+        self.time_limits = (None,) * rows if time_limits is None else tuple(time_limits)
+        if len(self.time_limits) != rows:
+            raise ValueError(f"There are {rows} levels and {len(self.time_limits)} time limits.")
 
     def __len__(self) -> int:
         return len(self.names)
@@ -97,7 +108,8 @@ class LevelSet:
         else:
             which = [self._position(x) for x in np.atleast_1d(np.asarray(which, object))]
             rows = _rows(which, len(self))
-        return type(self)(self.env, _take(self.arrays, rows), [self.names[row] for row in rows])
+        names, limits = [self.names[row] for row in rows], [self.time_limits[row] for row in rows]
+        return type(self)(self.env, _take(self.arrays, rows), names, limits)
 
     def _position(self, item: Any) -> Any:
         if not isinstance(item, str):
@@ -115,7 +127,8 @@ class LevelSet:
         if not isinstance(other, LevelSet):
             return NotImplemented
         arrays = self.env.join_levels([self.arrays, self.env.accept_levels(other)])
-        return type(self)(self.env, arrays, self.names + other.names)
+        limits = self.time_limits + other.time_limits
+        return type(self)(self.env, arrays, self.names + other.names, limits)
 
     def level(self, which: int | str) -> Any:
         """One level, as `env.reset` takes it."""
@@ -125,7 +138,7 @@ class LevelSet:
         self, captions: Sequence[str] | None = None, *, limit: int = 24, ax: Any = None
     ) -> "Figure":
         """A gallery of the first `limit` levels."""
-        shown = range(min(limit, len(self)))
+        shown = range(checked("limit", min(limit, len(self)), int, low=0, high=1000))
         images = [self.env.render_level(self.level(row)) for row in shown]
         return picture_grid(images, list(captions or self.names)[: len(shown)], ax=ax)
 
@@ -134,7 +147,13 @@ class LevelSet:
         path = Path(path).expanduser()
         if path.suffix.lower() == ".safetensors":
             about = {"format": str(LEVELS_FORMAT), "names": json.dumps(self.names)}
+            about |= {"time_limits": json.dumps(self.time_limits)} if any(self.time_limits) else {}
             data = safetensors.numpy.save(to_named(self.arrays, "level"), about)
+        elif any(self.time_limits):
+            raise ValueError(
+                "Text would lose these levels' time limits. Save to a name ending in .safetensors, "
+                "or do without them: rlnb.LevelSet(levels.env, levels.arrays, levels.names)."
+            )
         else:
             text = self.env.format_levels(self)
             self.env.check_level_text(self, text, path)
@@ -158,23 +177,28 @@ class LevelSet:
         return card_html(title, {}, gallery_html(images, shown.names))
 
     def tree_flatten(self) -> tuple[tuple[Any], Any]:
-        """For JAX: the arrays are the leaves, and the environment and names are static."""
-        return (self.arrays,), (Static(self.env), self.names)
+        """For JAX: the arrays are the leaves, and the rest is static."""
+        return (self.arrays,), (Static(self.env), self.names, self.time_limits)
 
     @classmethod
     def tree_unflatten(cls, static: Any, children: Any) -> Self:
         """For JAX: the inverse of `tree_flatten`."""
         levels = object.__new__(cls)
-        levels.env, levels.names, levels.arrays = static[0].value, static[1], children[0]
+        env, levels.names, levels.time_limits = static
+        levels.env, levels.arrays = env.value, children[0]
         return levels
 
 # %% ../../nbs/api/envs/levels.ipynb #21b19eb0
 def levels_from_named(
-    env: Any, arrays: dict[str, Any], prefix: str, names: Sequence[str]
+    env: Any,
+    arrays: dict[str, Any],
+    prefix: str,
+    names: Sequence[str],
+    time_limits: Sequence[int | None] | None = None,
 ) -> LevelSet:
     """The set whose arrays `to_named` stored under `prefix`."""
     template = env.level_shapes()
-    return LevelSet(env, from_named(template, arrays, prefix, any_shape=True), names)
+    return LevelSet(env, from_named(template, arrays, prefix, any_shape=True), names, time_limits)
 
 
 def read_level_arrays(path: Path, env: Any) -> LevelSet:
@@ -184,6 +208,7 @@ def read_level_arrays(path: Path, env: Any) -> LevelSet:
             about, arrays = file.metadata() or {}, safetensors.numpy.load_file(path)
         if int(about["format"]) > LEVELS_FORMAT:
             raise ValueError("a newer rlnb wrote it")
-        return levels_from_named(env, arrays, "level", json.loads(about["names"]))
+        names, limits = json.loads(about["names"]), json.loads(about.get("time_limits", "null"))
+        return levels_from_named(env, arrays, "level", names, limits)
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise ValueError(f"{path} does not hold levels of {env!r}: {error}") from error

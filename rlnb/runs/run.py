@@ -70,7 +70,7 @@ class Run:
         workers: Processes that step a Gymnasium environment. 0, the default, uses this one.
         outcomes: Keys of an episode's last `info`, which become columns of `metrics`, `episodes`
             and `evaluate()`, and the `.outcomes` of a rollout.
-        save_every: Seconds between saves, 60 by default.
+        save_every: Seconds between saves. By default 60, or more if saves are slow or large.
         snapshot_every: Steps between snapshots, which are kept. By default there are none.
         log_every: Steps between rows of `metrics`. By default there are up to about 2,000 rows.
         eval_every: Steps between evaluations. By default there are none.
@@ -332,7 +332,8 @@ class Run:
         Args:
             levels: An episode is played on each. By default there are four random levels.
             beside: Another run, a policy or one of `snapshots`, to play the same levels alongside.
-            options: episodes, greedy, seed, head, and max_steps, which is 500 by default.
+            options: episodes, greedy, seed, head, and max_steps. That is 500 by default, or the
+                levels' own time limit. A player holds up to 256 episodes.
         """
         return player_of(self._trainer, levels, beside, options)
 

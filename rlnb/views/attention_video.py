@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from ..analysis.evaluation import Levels
+from ..analysis.evaluation import Levels, count_episodes
 from ..analysis.trajectories import rollout
 from ..core.options import checked
 from ..core.policy import Policy
@@ -26,7 +26,7 @@ from ..learners.on_policy.actor_critic import ActorCriticLearner
 from ..utils.compilation import compiled, current_code
 from ..utils.memory import require_memory
 from ..utils.trees import concatenate, count_rows, take
-from .video import Video
+from .video import MOST_SHOWN, Video
 
 # %% ../../nbs/api/views/attention_video.ipynb #732595ca
 @compiled.quickly
@@ -93,7 +93,8 @@ def attention_video(
         fps: Frames per second.
     """
     which = int(checked("look", look, Literal["first", "second"]) == "second")
-    hold = round(checked("fps", fps, float, above=0))
+    hold = round(checked("fps", fps, float, above=0, high=1000))
+    count_episodes(levels, options.get("episodes", 1), MOST_SHOWN, "A video")
     episodes = rollout(env, policy, levels, **options)
     time, strips = max(map(len, episodes)) + 1 + hold, []
     frame = draw_road(take(traffic_of(episodes[0].states), 0))

@@ -123,14 +123,17 @@ def _curriculum_tab(subject: Subject, levels: LevelSet, **options: Any) -> View:
 
 # %% ../../nbs/api/views/curriculum.ipynb #98f1a544
 def failures(
-    env: Env, policy: Policy, levels: LevelSet, *, count: int = 12, seed: int = 0
+    env: Env, policy: Policy, levels: LevelSet, *, count: int = 12, seed: int = 0, **options: Any
 ) -> Buffer:
-    """The `count` of `levels` on which `policy` does worst, with means of 32 or more episodes."""
+    """The `count` of `levels` on which `policy` does worst, with means of 32 or more episodes.
+
+    `options` are `greedy`, `head` and `max_steps`, as for `evaluate`.
+    """
     count = min(checked("count", count, int, low=1), len(levels))
     episodes = max(4, -(-32 * count // len(levels)))
 
     def ranked(rows: np.ndarray, seed: int) -> pd.DataFrame:
-        table = evaluate(env, policy, levels[rows], episodes=episodes, seed=seed)
+        table = evaluate(env, policy, levels[rows], episodes=episodes, seed=seed, **options)
         means = table[["success", "episode_return"]].groupby(rows.repeat(episodes)).mean()
         means = means.dropna(axis=1).rename(columns={"episode_return": "return"})
         return means.sort_values(list(means.columns), kind="stable")
@@ -159,24 +162,27 @@ def plot_failures(worst: Buffer, ax: Any = None) -> "Figure":
     return worst.levels.show(captions, limit=12, ax=ax)
 
 
-def failures_view(env: Env, policies: Policies, levels: LevelSet) -> View:
-    """The worst of 256 random levels or of `levels`, by saved step."""
+def failures_view(
+    env: Env, policies: Policies, levels: LevelSet, *, listed_first: bool = False, **options: Any
+) -> View:
+    """The worst of 256 random levels or of `levels`, by saved step. `options` go to `failures`."""
 
     @lru_cache(32)
     def worst(among: str, step: int) -> Buffer:
         chosen = levels if among == "listed" else env.sample_levels(256, solvable=solvable)
-        return failures(env, policies[step](), chosen)
+        return failures(env, policies[step](), chosen, **options)
 
     solvable = env.has("is_solvable") and not env.costly_levels
     random = (f"256 random {'solvable ' * solvable}levels", "random")
     sources = [random, ("the levels of the other tabs", "listed")][
-        :: -1 if env.costly_levels else 1
+        :: -1 if listed_first or env.costly_levels else 1
     ]
 
     def contents(among: str, saved_step: int) -> tuple[LevelSet, "Figure"]:
         found = worst(among, saved_step)
         names = [f"{'level ' * name.isdigit()}{name}" for name in found.levels.names]
-        return LevelSet(found.levels.env, found.levels.arrays, names), plot_failures(found)
+        renamed = LevelSet(found.levels.env, found.levels.arrays, names, found.levels.time_limits)
+        return renamed, plot_failures(found)
 
     return Gallery(contents, among=menu(sources), saved_step=step_slider(sorted(policies)))
 
@@ -187,4 +193,5 @@ def _has_failures(subject: Subject) -> bool:
 
 @register_view("failures", fits=_has_failures, order=40)
 def _failures_tab(subject: Subject, levels: LevelSet, **options: Any) -> View:
-    return failures_view(subject.env, subject.policies, levels)
+    given = subject.levels_given
+    return failures_view(subject.env, subject.policies, levels, listed_first=given, **options)

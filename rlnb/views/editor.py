@@ -8,6 +8,7 @@ __all__ = ['Tool', 'edited', 'cleared', 'level_rows', 'Trial', 'try_level', 'plo
 # %% ../../nbs/api/views/editor.ipynb #ed3909ea
 import dataclasses
 import html
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -16,6 +17,7 @@ import jax
 import numpy as np
 
 from ..analysis.poses import grid_state
+from ..analysis.time_limits import env_for
 from ..analysis.trajectories import rollout
 from ..core.options import checked
 from ..core.policy import Policy
@@ -166,22 +168,20 @@ def _text_of(level: LevelSet) -> str:
     return str(level.env.format_levels(level))
 
 
-def _joined(
-    path: Path, level: LevelSet, earlier: tuple[str, str] | None
-) -> tuple[LevelSet, int, bool]:
-    """The file's levels with `level`, its row, and whether it took the place of an earlier one.
-
-    `earlier` is the name and the text of the level to replace, if the file still has it so.
-    """
+def _joined(path: Path, level: LevelSet) -> tuple[LevelSet, int]:
+    """The file's levels with `level`, unless it has been saved there already, and its row."""
     if not path.exists() or (path.stat().st_size < 99 and not read_text(path).strip()):
-        return level, 0, False
+        return level, 0
     old = load_levels(path, level.env)
-    levels, rows = old + level, list(range(len(old)))
+    levels = old + level
     _require_same_env(path, level)
-    if earlier is None or earlier[0] not in old.names or _text_of(old[earlier[0]]) != earlier[1]:
-        return levels, len(old), False
-    rows[row := old.names.index(earlier[0])] = len(old)
-    return LevelSet(level.env, levels[rows].arrays, old.names), row, True
+    for number, name in enumerate(old.names):
+        namesake = re.fullmatch(rf"{re.escape(level.names[0])}( \(\d+\))?", name)
+        if namesake and _text_of(old[number]) == _text_of(
+            LevelSet(level.env, level.arrays, [name])
+        ):
+            return old, number
+    return levels, len(old)
 
 # %% ../../nbs/api/views/editor.ipynb #163b80f9
 class _Draft(NamedTuple):
@@ -212,7 +212,7 @@ class Editor(Shown):
         import ipywidgets
 
         self.env, self._policy, self._options = env, policy, options
-        self._levels = LevelSet(env, jax.device_get(env.accept_levels(levels)), levels.names)
+        self._levels = self._accepted(levels)
         tools = [(tool.capitalize(), tool) for tool in ("wall", "agent", "goal")]
         narrow, labels = {"width": "70px"}, {"description_width": "40px"}
         super().__init__(
@@ -228,7 +228,6 @@ class Editor(Shown):
         )
         self.board, self.results, self._history = new_board(), ipywidgets.HTML(), list[_Draft]()
         self._following = True
-        self._saved: dict[tuple[Path, str, str], tuple[str, str]] = {}
         hint = (
             "Click or drag on the grid. A stroke from a wall erases, and a click on the agent "
             "turns it. The line is the first episode's path, and the shade shows the others."
@@ -252,11 +251,15 @@ class Editor(Shown):
         self["save"].on_click(lambda _: self.save())
         self.board.on_msg(lambda _, message, __: self._receive(message))
 
+    def _accepted(self, levels: LevelSet) -> LevelSet:
+        arrays = jax.device_get(self.env.accept_levels(levels))
+        return LevelSet(self.env, arrays, levels.names, levels.time_limits)
+
     @property
     def level(self) -> LevelSet:
         """The level being edited, as a set of one."""
-        name = self["name"].value.strip() or "mine"
-        return LevelSet(self.env, take(self._history[-1].level, None), [name])
+        name, (origin, level) = self["name"].value.strip() or "mine", self._history[-1]
+        return LevelSet(self.env, take(level, None), [name], self._levels[origin].time_limits)
 
     @property
     def figure(self) -> "Figure":
@@ -270,7 +273,8 @@ class Editor(Shown):
 
     def _show(self, history: list[_Draft]) -> None:
         with self.working():
-            self.trial = try_level(self.env, self._policy, history[-1].level, **self._options)
+            env = env_for(self.env, self._levels[history[-1].origin])
+            self.trial = try_level(env, self._policy, history[-1].level, **self._options)
             self._history = history
             self["level"].value, self["undo"].disabled = history[-1].origin, len(history) == 1
             cells = (
@@ -296,7 +300,7 @@ class Editor(Shown):
 
     def open_level(self, level: LevelSet, **controls: Any) -> None:
         """Adds a set of one level to the menu, unless it is there, and shows it."""
-        name, level = level.names[0], LevelSet(self.env, self.env.accept_levels(level), level.names)
+        name, level = level.names[0], self._accepted(level)
         if name not in self._levels.names or _text_of(self._levels[name]) != _text_of(level[0]):
             self._levels = jax.device_get(self._levels + level[0])
             name = self._levels.names[-1]
@@ -318,18 +322,16 @@ class Editor(Shown):
     def save(self, path: PathLike | None = None) -> Path:
         """Adds the level to those in a text file, by default the one named in the widget.
 
-        Saving a drawing again under the same name updates it. No other level is ever replaced:
-        if one has that name, the new level gets a number after its own.
+        No level is ever replaced: if another has that name, this one gets a number after it.
         """
         with self.working():
             path = Path(self["file"].value.strip() if path is None else path).expanduser()
-            asked = self.level.names[0]
-            drawing = path.resolve(), asked, self._history[-1].origin
-            levels, row, replaced = _joined(path, self.level, self._saved.get(drawing))
+            drawing, asked = self.level, self.level.names[0]
+            if path.suffix.lower() != ".safetensors":  # Text holds no time limit.
+                drawing = LevelSet(self.env, drawing.arrays, drawing.names)
+            levels, row = _joined(path, drawing)
             levels.save(path)
-            self._saved[drawing] = (name := levels.names[row]), _text_of(levels[row])
-            verb = "Updated" if replaced else "Saved as"
-            said = f"{verb} {name!r} in {path}, level {row + 1} there."
+            said = f"Saved as {(name := levels.names[row])!r} in {path}, level {row + 1} there."
             said += f" Another level there is called {asked!r}." * (name != asked)
             self.status.value = f'<span class="tex2jax_ignore">{html.escape(said)}</span>'
         return path

@@ -6,11 +6,13 @@
 __all__ = ['usual_levels', 'explore', 'Subject', 'register_view']
 
 # %% ../../nbs/api/views/explore.ipynb #8c298136
+import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from ..analysis.evaluation import Levels
+from ..core.options import checked
 from ..envs.catalog import as_levels
 from ..envs.levels import LevelSet
 from ..storage.serialization import digest
@@ -41,7 +43,7 @@ def _without_repeats(levels: LevelSet) -> LevelSet:
 
 def usual_levels(subject: Subject) -> LevelSet:
     """Up to 50 of each set that the run names, then some of its buffer, then random ones."""
-    env, batches, names = subject.env, [], list[str]()
+    env, batches, names, limits = subject.env, [], list[str](), list[int | None]()
     named = [subject.eval_levels, getattr(subject.curriculum, "levels", None)]
     sets = [("", x[:50]) for x in named if isinstance(x, LevelSet)]
     sets += [("buffer ", subject.buffer.levels[:8])] if subject.buffer else []
@@ -54,7 +56,8 @@ def usual_levels(subject: Subject) -> LevelSet:
                 batches.append(env.accept_levels(levels))
                 numbered = range(len(levels)) if prefix else levels.names
                 names += [f"{prefix}{name}" for name in numbered]
-    return LevelSet(env, env.join_levels(batches), names)
+                limits += levels.time_limits
+    return LevelSet(env, env.join_levels(batches), names, limits)
 
 # %% ../../nbs/api/views/explore.ipynb #44155a4c
 def explore(
@@ -68,6 +71,9 @@ def explore(
     known = ("greedy", "seed", "head", "max_steps")
     if unknown := [name for name in options if name not in known]:
         raise TypeError(f"explore has no option {unknown[0]!r}. {suggest(unknown[0], known)}")
+    subject.policy.check_head(checked("head", options.get("head"), int | None))
+    subject = dataclasses.replace(subject, levels_given=levels is not None)
+    options = {name: x for name, x in options.items() if x is not None}
     chosen = usual_levels(subject) if levels is None else as_levels(levels)
     views = views_of(subject, chosen, options)
     if view is None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from ..analysis.evaluation import count_episodes
 from ..analysis.latents import model_learner
 from ..analysis.trajectories import rollout
 from ..core.options import checked
@@ -19,7 +20,7 @@ from ..learners.world_models.model_pictures import as_frames, model_videos
 from ..utils.compilation import current_code
 from ..utils.pictures import new_figure
 from ..utils.seeds import key_for
-from .video import Video
+from .video import MOST_SHOWN, Video
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -81,6 +82,7 @@ def film_model(
     if not set(checked("frozen", frozen, str)) <= set("xyz"):
         raise ValueError(f"frozen names parts by their letters, as in 'yz', not {frozen!r}.")
     context, key = checked("context", context, int, low=1), key_for(seed, "model videos")
+    count_episodes(levels, episodes, MOST_SHOWN, "A video")
     options.setdefault("max_steps", 1000)
     played = rollout(env, policy, levels, episodes=episodes, seed=seed, **options)
     frames = [as_frames(x.steps, env.action_space, learner.action_repeat) for x in played]

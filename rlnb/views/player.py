@@ -26,7 +26,8 @@ from rlnb.analysis.decisions import (
     surprises,
     trace,
 )
-from ..analysis.evaluation import Levels
+from ..analysis.evaluation import Levels, count_episodes
+from ..analysis.time_limits import long_enough
 from ..core.policy import Policy
 from ..envs.contract import Env
 from ..utils.files import PathLike
@@ -45,6 +46,7 @@ from rlnb.views.observation_plot import (
     scene,
 )
 from .player_script import SCRIPT, STYLE
+from .video import MOST_SHOWN
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -255,10 +257,11 @@ def play(
     """A player of `agents`, each a (label, policy), side by side on the same levels and seed.
 
     With no `levels` it plays four random ones, or one if frames are costly. `options` are those of
-    `rollout`, and episodes are cut after 500 steps by default.
+    `rollout`, and episodes are cut after 500 steps by default, or the levels' own time limit.
     """
     several = levels is None and not env.costly_frames
-    options = {"episodes": 4 if several else 1, "max_steps": 500} | options
+    options = {"episodes": 4 if several else 1, "max_steps": long_enough(500, levels)} | options
+    count_episodes(levels, options["episodes"], MOST_SHOWN, "A player")
     columns = [
         [Clip(env, policy, episode, label) for episode in trace(env, policy, levels, **options)]
         for label, policy in agents

@@ -11,6 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ..analysis.decisions import surprises, trace
+from ..analysis.time_limits import long_enough
 from ..core.learner import Learner
 from ..core.policy import Policy
 from ..envs.contract import Env
@@ -78,7 +79,10 @@ class PlayerView(Controlled):
 def surprising(env: Env, policy: Policy, levels: LevelSet, **options: Any) -> Player:
     """Of up to 32 episodes on `levels`, those that hold the ten largest TD errors."""
     count = 4 if env.costly_frames else 32
-    options = {"max_steps": 500, "episodes": max(1, count // len(levels))} | options
+    options = {
+        "max_steps": long_enough(500, levels),
+        "episodes": max(1, count // len(levels)),
+    } | options
     played = trace(env, policy, levels[:count], **options)
     chosen = surprises(policy, played)["episode"].unique().tolist() or [0]
     return Player([[Clip(env, policy, played[n])] for n in chosen], start_at_surprise=True)

@@ -40,6 +40,7 @@ class Subject:
         eval_levels: The levels that the run evaluates on, if it names any.
         policies: By step, a function that reads the agent: at each snapshot, and now.
         buffer_history: By step, the top of the curriculum's buffer.
+        levels_given: Whether the views' levels were passed to `explore`.
     """
 
     env: Env
@@ -50,6 +51,7 @@ class Subject:
     eval_levels: LevelSet | None
     policies: dict[int, Callable[[], Policy]]
     buffer_history: dict[int, Buffer]
+    levels_given: bool = False
 
 # %% ../../nbs/api/views/registry.ipynb #633b9dd5
 class _Entry(NamedTuple):

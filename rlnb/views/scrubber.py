@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ..analysis.decisions import Trace, trace
+from ..analysis.time_limits import long_enough
 from ..analysis.trajectories import Trajectory
 from ..core.options import checked
 from ..core.policy import Policy
@@ -105,12 +106,13 @@ class EpisodeView(View):
         options: dict[str, Any],
         **controls: Any,
     ) -> None:
-        self.levels, options = levels, {"max_steps": 1000} | options
+        self.levels, options = levels, dict(options)
         first_seed, steps = checked("seed", options.pop("seed", 0), int, low=0), slider()
 
         @lru_cache(4)
         def played(level: str, number: int) -> Trace:
-            return trace(env, policy, self.levels[level], **options, seed=first_seed + number)[0]
+            given = {"max_steps": long_enough(1000, self.levels[level])} | options
+            return trace(env, policy, self.levels[level], **given, seed=first_seed + number)[0]
 
         def show(level: str, episode: int, step: int, **rest: Any) -> "Figure":
             self.episode = played(level, episode)

@@ -88,11 +88,16 @@ def task_numbers(env: Env, levels: LevelSet, tasks: LevelSet) -> dict[str, int]:
 
 # %% ../../nbs/api/views/values.ipynb #72165685
 def values_view(
-    env: Env, policies: Policies, levels: LevelSet, tasks: LevelSet | None = None
+    env: Env,
+    policies: Policies,
+    levels: LevelSet,
+    tasks: LevelSet | None = None,
+    head: int | None = None,
 ) -> View:
     """Maps by level, head, direction, action, key and door, and saved step.
 
-    Head n was trained on level n of `tasks`.
+    Head n was trained on level n of `tasks`. The head on show follows the level, unless a `head`
+    is given.
     """
     newest = policies[max(policies)]()
     learner, stages = newest.learner, menu([("", ("none", "none"))])
@@ -102,6 +107,8 @@ def values_view(
     own_heads = task_numbers(env, levels, tasks) if tasks and trained else {}
     labels = [f"{head}: {trained[head]}" if head in trained else str(head) for head in heads]
     head_menu, shown = menu(list(zip(labels, heads, strict=True))), dict[str, str]()
+    follows = head is None or head < 0
+    head_menu.value = heads[0] if follows else head
 
     @lru_cache(8)
     def poses_of(level: str) -> Poses:
@@ -121,7 +128,7 @@ def values_view(
         return value_iteration(poses, learner.gamma) if poses.timeless else None
 
     def draw(level: str, direction: int, action: int, saved_step: int, **_: Any) -> Any:
-        if shown.get("level") != level:
+        if follows and shown.get("level") != level:
             shown["level"], head_menu.value = level, own_heads.get(level, head_menu.value)
         grid = mapped(level, head_menu.value, saved_step)
         pairs = list(dict.fromkeys(zip(grid.table["key"], grid.table["door"], strict=True)))
@@ -155,4 +162,4 @@ def _fits(subject: Subject) -> bool:
 @register_view("values", fits=_fits, order=50)
 def _tab(subject: Subject, levels: LevelSet, **options: Any) -> View:
     tasks = as_levels(subject.curriculum.levels) if isinstance(subject.curriculum, Tasks) else None
-    return values_view(subject.env, subject.policies, levels, tasks)
+    return values_view(subject.env, subject.policies, levels, tasks, options.get("head"))

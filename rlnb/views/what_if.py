@@ -161,6 +161,8 @@ class WhatIf(EpisodeView):
             "wipe_memory": wipe,
             "futures": self._count,
         }
+        if given.get("max_steps"):  # It counts from the episode's start, and a fork's from `step`.
+            given["max_steps"] -= step
         given |= {"seed": self._options.get("seed", 0) + number + 1} | more
         return fork(self._env, self._policy, self.levels[level], self.episode, step, **given)
 

@@ -139,7 +139,8 @@ class Why(EpisodeView):
             np.linspace(0, len(levels) - 1, 8).round().astype(int),
             options | {"frames": False},
         )
-        played = trace(env, policy, levels[rows], **given | {"max_steps": 200})
+        given["max_steps"] = min(200, options.get("max_steps") or 200)
+        played = trace(env, policy, levels[rows], **given)
         others = concatenate([episode.steps.obs for episode in played])
 
         def draw(episode: Trace, step: int) -> "Figure":

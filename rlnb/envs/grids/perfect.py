@@ -6,8 +6,6 @@
 __all__ = ['spanning_tree_walls', 'PerfectMaze', 'perfect_mazes']
 
 # %% ../../../nbs/api/envs/grids/perfect.ipynb #dbe06407
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,8 +41,6 @@ class PerfectMaze(Maze):
 
     walls: int = option(default=0, low=0, high=0, doc="Always 0: the spanning tree sets the walls.")
 
-    _limit_is_protocol: ClassVar[bool] = True
-
     def validate(self) -> None:
         if self.size % 2 == 0:
             raise ValueError(f"A perfect maze has an odd size, not {self.size}.")
@@ -61,7 +57,8 @@ class PerfectMaze(Maze):
 def perfect_mazes(count: int, side: int, seed: int = 0) -> LevelSet:
     """Random perfect mazes, for the ACCEL paper's test of transfer to large levels.
 
-    The set's `env` has the test's time limit, 2·side². Playing the levels with a shorter one warns.
+    Evaluations, rollouts and views play them with the test's time limit, 2·side². For another,
+    pass `env=mazes.env.replace(max_steps=...)`.
 
     Args:
         count: The number of levels.
@@ -69,10 +66,12 @@ def perfect_mazes(count: int, side: int, seed: int = 0) -> LevelSet:
         seed: The seed of the levels.
 
     Example:
-        mazes = rlnb.perfect_mazes(100, 51)
-        run.evaluate(mazes, env=mazes.env, episodes=1).success.mean()
+        run.evaluate(rlnb.perfect_mazes(100, 51), episodes=1).success.mean()
     """
     side = checked("side", side, int, low=5, high=MAX_SIDE + 1)
     if side % 2 == 0:
         raise ValueError(f"A perfect maze has an odd side, such as {side + 1}, not {side}.")
-    return PerfectMaze(size=side - 2, max_steps=2 * side**2).sample_levels(count, seed=seed)
+    count = checked("count", count, int, low=1, high=10**8 // side**2)
+    env = PerfectMaze(size=side - 2, max_steps=2 * side**2)
+    arrays = env.sample_levels(count, seed=seed).arrays
+    return LevelSet(env, arrays, time_limits=[env.max_steps] * count)

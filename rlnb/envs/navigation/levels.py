@@ -7,6 +7,7 @@ __all__ = ['NavigationLevel', 'random_course', 'parse_courses', 'format_courses'
 
 # %% ../../../nbs/api/envs/navigation/levels.ipynb #a93995c2
 import math
+import re
 from collections.abc import Sequence
 
 import jax
@@ -15,6 +16,7 @@ import numpy as np
 
 from ..grids.geometry import cell_mask, distances, random_bits, random_cell
 from ..grids.maze_text import MazeLevel, _blocks, format_mazes, parse_mazes
+from ..grids.task_text import read_number
 from .sensing import MAX_SIDE
 from ...utils.trees import take
 
@@ -65,13 +67,13 @@ def _has_free_neighbour(walls: jax.Array) -> jax.Array:
 # %% ../../../nbs/api/envs/navigation/levels.ipynb #af962761
 def _turn(lines: list[tuple[int, str]], source: str) -> float:
     number, line = lines[-1] if lines else (0, "turn:0")
-    try:
-        degrees = float(line.partition(":")[2])
-    except ValueError:
-        degrees = math.nan
+    written = line.partition(":")[2].strip()
+    degrees = read_number(re.sub("(?i)([°º˚]|deg|degrees?)$", "", written))
     if len(lines) > 1 or not abs(degrees) <= 180:
+        found = f"{len(lines)} of them" if len(lines) > 1 else repr(written)
         raise ValueError(
-            f"{source}, line {number}: a level has one 'turn:' line, with degrees from -180 to 180."
+            f"{source}, line {number}: a level has one 'turn:' line, with one number of degrees "
+            f"from -180 to 180, such as -12.5. This one has {found}."
         )
     return degrees
 
@@ -88,7 +90,7 @@ def parse_courses(text: str, source: str = "the text") -> tuple[NavigationLevel,
         if max(len(rows), len(rows[0][1])) > MAX_SIDE:
             limit = f"{MAX_SIDE} rows and {MAX_SIDE} columns"
             raise ValueError(f"{source}, line {rows[0][0]}: a level can have {limit} at most.")
-        turns.append(_turn(settings, source))
+        turns.append(_turn([(number, plain[number - 1]) for number, _ in settings], source))
         for number, _ in settings:  # What is left is a maze, on the same lines.
             plain[number - 1] = ""
     mazes, names = parse_mazes("\n".join(plain), source)
