@@ -11,7 +11,8 @@ export PATH := $(abspath $(BIN)):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo lab export lint test test-quick test-integration test-packages \
-	test-slow test-kinetix test-versions test-colab test-newest bench gpu-check wheel docs
+	test-slow test-kinetix test-versions test-colab-quick test-colab test-newest \
+	bench gpu-check wheel docs
 
 demo: $(VENV)/.core
 	$(BIN)/rlnb demo
@@ -41,7 +42,7 @@ test-integration: $(VENV)/.dev $(VENV)-kinetix/.ready
 	$(MAKE) -j 2 --keep-going --output-sync test-packages test-kinetix
 
 test-packages: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist worksteal -m 'integration and not slow'
+	$(BIN)/pytest -n 2 --dist worksteal -m 'integration and not slow' $(TESTS)
 
 # These spend their time training, so they get XLA's usual settings.
 test-slow: $(VENV)/.dev $(VENV)/.simulators
@@ -64,13 +65,17 @@ test-versions: test-colab test-newest
 
 # As on Colab: its packages come first, and a tutorial's first cell installs the wheel beside them.
 # JupyterLab stands in for Colab's page, and needs the older jupyterlab_widgets to draw ipywidgets 7.
-test-colab: wheel
-	$(PYTHON_3_13) -m venv --clear $(VENV)-colab
-	$(COLAB)/python -m pip install --quiet -r tests/versions/colab.txt pytest playwright \
+$(VENV)-colab/.fresh: wheel
+	$(PYTHON_3_13) -m venv --clear $(@D)
+	$(INSTALL) -r tests/versions/colab.txt pytest nbclient playwright \
 		jupyterlab 'jupyterlab_widgets<2'
-	XLA_FLAGS= RLNB_WHEEL=$$(ls dist/rlnb-*.whl) $(COLAB)/pytest tests/test_tutorials.py \
-		-m 'slow or integration' --durations=8
-	! grep '==' tests/versions/colab.txt | grep -ivxF "$$($(COLAB)/python -m pip freeze | tr _ -)"
+
+TUTORIALS = RLNB_WHEEL=$$(ls dist/rlnb-*.whl) $(COLAB)/pytest tests/test_tutorials.py
+test-colab-quick: $(VENV)-colab/.fresh
+	$(TUTORIALS) -m integration
+
+test-colab: $(VENV)-colab/.fresh
+	XLA_FLAGS= $(TUTORIALS) -m 'slow or integration' --durations=8
 	$(COLAB)/pytest tests/test_views.py tests/test_browser.py -m 'not slow'
 
 # The second install goes past the caps of gymnax, which would hold JAX back.
@@ -97,9 +102,10 @@ bench: $(VENV)/.core $(VENV)-rejax/.peer $(VENV)-sb3/.peer $(VENV)-rltools/.peer
 	$(BIN)/python tests/benchmarks/core_speed.py $(BENCH)
 	$(BIN)/python tests/benchmarks/maze_headline.py $(BENCH)
 
-# Each learner, a resume and the throughput, on a GPU if there is one. It stops within 8 minutes.
-gpu-check: $(VENV)/.core $(if $(shell command -v nvidia-smi),$(VENV)/.cuda)
-	$(BIN)/python tests/benchmarks/accelerator.py --quick
+# The throughput, then each learner and a resume, on a GPU if there is one. It stops within 8 minutes.
+# It installs nothing, and uses the JAX of $(VENV) if that exists, or else of $(PYTHON).
+gpu-check:
+	PYTHONPATH=$(CURDIR) $(PYTHON) tests/benchmarks/accelerator.py --quick
 
 PEER_rejax := rejax==0.1.3 gymnax==0.0.9
 PEER_sb3 := stable-baselines3

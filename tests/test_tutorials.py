@@ -1,6 +1,7 @@
 """The tutorials run in a real kernel, in an empty folder, and show what their text says.
 
-With STORE=1, their outputs are written back to nbs/tutorials.
+With STORE=1, their outputs are written back to nbs/tutorials. With RLNB_WHEEL, the environment is
+Colab's, in which the first cell installs that wheel and may upgrade only flax.
 """
 
 import configparser
@@ -131,3 +132,7 @@ def test_tutorial(name, tmp_path):
             store(notebook, path)
     outputs = [x for cell in notebook.cells[2:] for x in cell.get("outputs", ())]
     assert [x.text for x in outputs if x.get("name") == "stderr"] == []
+    if wheel:
+        importlib.invalidate_caches()
+        pins = re.findall(r"^(.+)==(.+)$", (ROOT / "tests/versions/colab.txt").read_text(), re.M)
+        assert [name for name, x in pins if importlib.metadata.version(name) != x] == ["flax"]

@@ -1,4 +1,4 @@
-"""Every learner and curriculum on JAX's default device, and then steps per second on it.
+"""Steps per second on JAX's default device, and then every learner and curriculum on it.
 
     python tests/benchmarks/accelerator.py [--quick] [--jobs 4] [--only NAME ...] [--save]
 
@@ -12,6 +12,7 @@ Whatever has not ended after `--minutes` is stopped, and counts as a failure.
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -146,9 +147,19 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[*CHECKS, *TIMINGS], metavar="NAME")
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
     given = parser.parse_args()
-    import jax
+    advice = "In the clone: pip install . (with no JAX for the card yet, '.[cuda]' or '.[cuda13]')"
+    try:
+        import jax
 
+        from rlnb import Run  # noqa: F401
+    except ImportError as error:
+        raise SystemExit(f"{sys.executable}: {error}. {advice}") from error
     device, quick = jax.devices()[0], given.quick
+    if device.platform == "cpu" and shutil.which("nvidia-smi") and not os.getenv("JAX_PLATFORMS"):
+        raise SystemExit(
+            f"The JAX of {sys.executable} sees no GPU. {advice}. Or name another Python with "
+            "make gpu-check PYTHON=/its/path, or check the CPU with JAX_PLATFORMS=cpu."
+        )
     print(f"JAX {jax.__version__} on {device.device_kind}", flush=True)
     groups = (QUICK_CHECKS, QUICK_TIMINGS) if quick else (CHECKS, TIMINGS)
     if other := set(given.only or ()) - {*groups[0], *groups[1]}:
@@ -156,8 +167,8 @@ def main() -> None:
     to_check, to_time = ([x for x in group if x in (given.only or group)] for group in groups)
     end = began + 60 * given.minutes if quick else None
     exactly = "--xla_gpu_deterministic_ops=true" if device.platform == "gpu" else ""
-    checks = in_processes(check, to_check, given.jobs, quick, end, exactly)
     timings = in_processes(timing, to_time, 1, quick, end)
+    checks = in_processes(check, to_check, given.jobs, quick, end, exactly)
     if failed := [name for name, row in (checks | timings).items() if "error" in row]:
         raise SystemExit(f"Failed: {'; '.join(failed)}.")
     print(f"All passed in {time.monotonic() - began:.0f} s.")
