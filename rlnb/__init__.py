@@ -13,7 +13,7 @@ import lazy_loader
 from . import moved
 from .utils.versions import require_matching_flax
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 require_matching_flax()
 moved.install()

@@ -105,7 +105,7 @@ MOVED = {
     "runs.filming:Medium": "tracking.media:Media",
     "runs.filming:as_medium": "tracking.media:as_media",
     "runs.filming:write_medium": "tracking.media:write_media",
-    "runs.fingerprints": "storage.fingerprints",
+    "runs.fingerprints": "utils.fingerprints",
     "runs.folder": "storage.directory",
     "runs.grid": "studies.grid",
     "runs.history": "training.metrics",

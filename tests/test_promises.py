@@ -136,7 +136,7 @@ def test_a_stop_that_jax_wraps_is_still_a_stop():
 
 
 def test_a_stop_at_any_moment_closes_the_scope(monkeypatch):
-    monkeypatch.setattr("rlnb.utils.redefinition._library_code", dict)  # It takes most of the time.
+    monkeypatch.setattr("rlnb.utils.redefinition._library.check", dict)  # It takes most time.
 
     def enter():
         with compilation.current_code():
@@ -165,7 +165,7 @@ def test_training_opens_its_scope_where_no_stop_can_skip_the_clean_up(monkeypatc
         flags.append(sys._getframe(2).f_code.co_flags)  # The caller of `current_code`.
         return {}
 
-    monkeypatch.setattr("rlnb.utils.redefinition._library_code", library_code)
+    monkeypatch.setattr("rlnb.utils.redefinition._library.check", library_code)
     run = rlnb.Run(rlnb.probes.Counter(), SMALL, steps=16).train(progress=False)
     run.evaluate(episodes=4)
     run.rollout()

@@ -23,11 +23,12 @@ from ..envs.contract import Env
 from .warm_start import WarmStart, WeightSource
 from ..storage.checkpoint import Checkpoint, reading
 from ..storage.directory import Folder
-from ..storage.serialization import differences
+from ..storage.serialization import set_digests
 from ..training.best import require_judgeable
-from ..training.checkpointing import resume
+from ..training.checkpointing import changes_since, resume
 from ..training.config import RunConfig, as_saved, rebuild_config
 from ..training.loop import Trainer
+from ..training.provenance import latest
 from ..training.state import start, unpack
 from ..utils.compilation import current_code
 from ..utils.devices import Devices, as_mesh, placed_on
@@ -118,13 +119,15 @@ def open_trainer(
     with current_code(), naming_imports(checkpoint.about.get("imports")):
         given = {name: as_env(x) if name == "env" else x for name, x in (parts or {}).items()}
         config = rebuild_config(settings, checkpoint.arrays, given)
-        found = differences(settings, config)
+        found = changes_since(checkpoint, config)
         if other := "".join(f"\n  {x}" for x in found if not x.only_code):
             raise CheckpointError(f"These parts differ from those saved in {folder.name}:{other}")
         if found:
             warnings.warn(f"Since the run was saved, {'; '.join(map(str, found))}.", stacklevel=3)
         with placed_on(as_mesh(devices)):
             run_state = unpack(config, checkpoint)
+        if found:  # Until it trains on, it is the old code's run.
+            set_digests(config, latest(run_state.provenance))
     if at == "best":
         _warn_if_surpassed(folder, checkpoint, config.keep_best)
     if at is None:

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from .fingerprints import fingerprint, is_plain
+from ..utils.fingerprints import fingerprint, is_plain
 
 # %% ../../nbs/api/storage/arguments.ipynb #02e16ae0
 _SCALARS = (type(None), bool, int, float, str)
@@ -42,7 +42,7 @@ def as_json(cell: Any) -> Any:
         return {str(name): as_json(x) for name, x in cell.items()}
     if is_plain(cell):
         return cell
-    return str(cell) if isinstance(cell, _VALUES + _TIMES) else fingerprint(cell).partition(":")[2]
+    return str(cell) if isinstance(cell, _VALUES + _TIMES) else fingerprint(cell).digest
 
 
 def as_array(cells: Any, dtype: str) -> np.ndarray:

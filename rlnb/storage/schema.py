@@ -84,11 +84,19 @@ def _check_open_row(row: Any, step: int) -> None:
         raise ValueError(f"open_row does not end at the clock's step, {step:,}.")
 
 
+def _check_provenance(stretches: Any, step: int) -> None:
+    for stretch in checked("code", stretches, list):
+        _check_fields("code", stretch, {"step": object, "digests": dict})
+        _check_count("code.step", stretch["step"], high=step)
+        checked("code.digests", list(stretch["digests"].values()), tuple[str, ...])
+
+
 def check_run(about: dict[str, Any]) -> None:
     """Raises a `ValueError` or a `TypeError` unless `about` describes a run."""
     _check_settings(about.get("settings"))
     _check_counters(about.get("clock"), about["settings"]["steps"])
     _check_open_row(about.get("open_row"), about["clock"]["step"])
+    _check_provenance(about.get("code", []), about["clock"]["step"])
     checked("episode_columns", about.get("episode_columns"), tuple[str, ...])
     checked("versions", about.get("versions"), dict)
     checked("weights_only", about.get("weights_only", False), bool)

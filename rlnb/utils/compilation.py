@@ -28,12 +28,12 @@ from .devices import current_mesh, local_copies, on_cpu, replicate, tracing_for
 from .memory import require_memory
 from .program_cache import file_for, keep_program, load_program
 from rlnb.utils.redefinition import (  # noqa: F401, RUF100
+    CodeVersion,
     Wrapper,
-    code_version,
     current_code,
-    in_scope,
     is_ours,
     is_traced,
+    tracing_version,
 )
 from .static import Static
 from .status import activity
@@ -90,6 +90,7 @@ def _digest(jaxpr: Any, seen: dict[int, bytes]) -> bytes:
 # Each gives the list that holds a key's entry. An OrderedDict would be left broken by a stop that
 # lands while it compares two keys.
 _by_arguments: Callable[[Hashable], list[Any]] = lru_cache(256)(lambda key: [])
+_versions: Callable[[Hashable], list[Any]] = lru_cache(256)(lambda key: [])
 _by_text: Callable[[Hashable], list[Any]] = lru_cache(256)(lambda key: [])
 _settings = attrgetter(
     *("jax_enable_x64", "jax_default_prng_impl", "jax_default_matmul_precision"),
@@ -243,6 +244,11 @@ def _build(
     return slot[0], structures[0]
 
 # %% ../../nbs/api/utils/compilation.ipynb #160c49c3
+def _under(version: Hashable, call: Callable[..., Result], *arrays: Any) -> Result:
+    with tracing_version(version):
+        return call(*arrays)
+
+
 def _inputs(leaves: list[Any]) -> list[Any]:
     return [np.float32(x) if isinstance(x, float) else x for x in leaves if is_traced(x)]
 
@@ -353,18 +359,24 @@ class compiled(Wrapper, Generic[Arguments, Result]):
     def _traced(
         self, call: Any, arrays: list[Any], key: Hashable, arguments: Any, mesh: Mesh | None
     ) -> Any:
-        if not (slot := self._slot((key, mesh), arguments)):
+        slot, version = self._slot(key, mesh, arguments)
+        if not slot:
             parts = jax.tree.leaves(arguments, is_leaf=_is_donated)
             marks = [_is_donated(p) for p in parts for x in jax.tree.leaves(p) if is_traced(x)]
             quick, donated = not self.optimize and on_cpu(), np.flatnonzero(marks).tolist()
+            call = partial(_under, version, call)
             build = partial(_build, self.function.__name__, call, arrays, mesh, quick)
             with activity("compiling"):
                 slot.append(on_worker(partial(build, donate_argnums=donated)))
         return slot[0]
 
-    def _slot(self, key: Hashable, arguments: Any) -> list[Any]:
+    def _slot(self, key: Hashable, use: Hashable, arguments: Any) -> tuple[list[Any], Hashable]:
+        """The list that holds what was traced from the present code, and that code's version."""
         try:
-            return _by_arguments((key, code_version(self.function, arguments)))
+            if not (follower := _versions(key)):
+                follower.append(CodeVersion((self.function, arguments)))
+            version = follower[0].now()
+            return _by_arguments((key, use, version)), version
         except ValueError as error:  # JAX wraps a stop that lands in a comparison of pytrees.
             if isinstance(error.__cause__, KeyboardInterrupt):
                 raise error.__cause__ from None
@@ -373,8 +385,8 @@ class compiled(Wrapper, Generic[Arguments, Result]):
     def shapes(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         """The shapes of the result, without compiling or computing anything."""
         call, arrays, key = self._split((args, kwargs))
-        slot = self._slot((key, "shapes"), (args, kwargs))
-        if not slot or not in_scope():  # Outside a scope, nothing checks whether code has changed.
-            slot[:] = [on_worker(lambda: jax.eval_shape(call, *arrays))]
+        slot, version = self._slot(key, "shapes", (args, kwargs))
+        if not slot:
+            slot.append(on_worker(lambda: jax.eval_shape(partial(_under, version, call), *arrays)))
         result: Result = slot[0]
         return result
