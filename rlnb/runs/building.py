@@ -9,6 +9,7 @@ __all__ = ['refuse_search', 'run_folder', 'new_trainer', 'open_trainer']
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 from ..analysis.evaluation import require_playable
@@ -111,7 +112,8 @@ def open_trainer(
     kind = Literal["best"] if isinstance(step, str) else int | None
     folder, at = run_folder(dir), checked("step", step, kind, low=0)
     revision = folder.stamp()
-    checkpoint = folder.read(lazily=True) if at is None else folder.read_snapshot(at, lazily=True)
+    read: Any = folder.read if at is None else partial(folder.read_snapshot, at)
+    checkpoint = read(lazily=True, salvage=True)
     with reading(folder.name):
         settings, reached = checkpoint.about["settings"], checkpoint.about["clock"]["step"]
         if isinstance(at, int) and reached != min(x for x in folder.snapshots() if x >= at):

@@ -35,7 +35,9 @@ def _check_node(name: str, node: Any) -> None:
     if isinstance(node, dict):
         if (kind := next((x for x in _NODES if x in node), None)) is None:
             raise ValueError(f"{name} is no kind of setting.")
-        typed = {"types": dict} if kind == "class" and "types" in node else {}
+        typed: dict[str, Any] = {"types": dict} if kind == "class" and "types" in node else {}
+        if kind == "levels" and "time_limits" in node:
+            typed = {"time_limits": tuple[int | None, ...]}
         _check_fields(name, node, _NODES[kind] | typed)
         checked(f"{name}.types", list(node.get("types", {}).values()), tuple[str, ...])
         if kind == "custom" and not re.fullmatch("[^:]+:[^:]+", node["code"]):

@@ -87,6 +87,7 @@ def describe(
         arrays.update(named := to_named(value.arrays, path))
         env = describe(value.env, {}, code=lambda *_: "")
         about = {"names": list(value.names), "env": None if _is_custom(env) else env}
+        about |= {"time_limits": list(value.time_limits)} if any(value.time_limits) else {}
         return {"levels": f"{len(value)} levels with digest {digest(named)}"} | about
     if name := name_of(value):
         return {"function": name}
@@ -302,7 +303,7 @@ def _rebuild(node: Any, arrays: Arrays, path: str, env: Any, parts: Mapping[str,
     if "levels" in node:
         known = isinstance(node["env"], dict) and not must_be_passed(node["env"])
         owner = _rebuild(node["env"], arrays, path, None, {}) if known else env
-        return levels_from_named(owner, arrays, path, node["names"])
+        return levels_from_named(owner, arrays, path, node["names"], node.get("time_limits"))
     name = node["class" if "class" in node else "function"]
     found = built_ins().get(name)
     if found is None or ("class" in node and not isinstance(found, type)):
