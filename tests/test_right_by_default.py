@@ -12,9 +12,11 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from gymnasium import spaces as gym
 from test_saves import edit, newest, rewrite
 
 import rlnb
+from rlnb.core.spaces import Spaces
 from rlnb.storage import blocks
 from rlnb.storage.checkpoint import Checkpoint
 from rlnb.storage.directory import Folder
@@ -62,6 +64,13 @@ def test_some_of_the_users_own_frames_are_held_out(tmp_path):
         return set(images[:, 0, 0, 0].tolist())
 
     assert shades(env) == set(range(8)) and shades(env.for_evaluation()) == {8, 9}
+
+
+@pytest.mark.parametrize("learner", [rlnb.SAC(), rlnb.DreamerV1()], ids=lambda x: type(x).__name__)
+def test_a_tanh_policy_refuses_integers_with_no_upper_bound(learner):
+    spaces = Spaces(gym.Box(0, 1, (2,)), gym.Box(10, np.inf, (1,), np.int32))
+    with pytest.raises(ValueError, match="needs a bounded Box"):
+        jax.eval_shape(lambda key: learner.init(key, spaces), jax.random.key(0))
 
 
 def test_owl_never_starts_from_weights_that_it_cannot_protect():

@@ -18,7 +18,7 @@ from gymnasium import spaces as gym
 from ...core.distrax_policies import squashed_policy
 from ...core.learner import Mode, Percept
 from ...core.options import option
-from ...core.spaces import Spaces, zeros
+from ...core.spaces import Spaces, is_bounded, zeros
 from ...experience.replay import Batch
 from .base import Loss, OffPolicyState
 from rlnb.learners.off_policy.losses import (
@@ -116,7 +116,7 @@ class SAC(MultiHeadSAC):
     def build(self, spaces: Spaces, heads: int) -> tuple[GaussianActor, TwinCritics]:
         """The actor and the twin critics, with `heads` output layers each."""
         space = spaces.action
-        if not isinstance(space, gym.Box) or not max(-space.low.min(), space.high.max()) < 1e30:
+        if not isinstance(space, gym.Box) or not is_bounded(space).all():
             raise ValueError(f"SAC needs a bounded Box of actions, not {space}. Try DQN or PPO.")
         trunk = self.trunk(spaces)
         return GaussianActor(*trunk, math.prod(space.shape), heads), TwinCritics(*trunk, heads)

@@ -17,7 +17,7 @@ from gymnasium import spaces as gym
 
 from ...core.learner import Learner
 from ...core.options import option
-from ...core.spaces import Spaces, is_byte_image, zeros
+from ...core.spaces import Spaces, is_bounded, is_byte_image, zeros
 from ...experience.replay import Placement
 from ..optimizers import Optimizer, checked_method
 from .latent_policies import Critics
@@ -59,7 +59,7 @@ def mlp_autoencoder(space: Any, hidden: tuple[int, ...], width: int) -> tuple[He
 def require_fitting_spaces(name: str, spaces: Spaces, action_repeat: int) -> None:
     """Refuses actions that a tanh cannot cover, and images that are stale at a decision."""
     space = spaces.action
-    if not isinstance(space, gym.Box) or not max(-space.low.min(), space.high.max()) < 1e30:
+    if not isinstance(space, gym.Box) or not is_bounded(space).all():
         raise ValueError(f"{name} needs a bounded Box of actions, not {space}. Try DQN or PPO.")
     if action_repeat % (period := getattr(spaces.observation, "draw_every", 1)):
         raise ValueError(
