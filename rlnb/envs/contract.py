@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -77,9 +77,6 @@ class Env(ABC):
         levels_are_seeds: If true, a level seeds all of the environment's chance, in `step` too.
         costly_frames: If true, pictures are large or slow to get, so views draw few of them.
     """
-
-    _limit_is_protocol: ClassVar[bool] = False
-    """Whether a set of its levels is a test that has this time limit, wherever it is played."""
 
     if TYPE_CHECKING:  # Subclasses may give these as attributes or as properties.
 
@@ -199,7 +196,8 @@ class Env(ABC):
 
     def sample_levels(self, n: int, seed: int = 0, *, solvable: bool = False) -> LevelSet:
         """A set of `n` random levels, if wanted only solvable ones."""
-        return random_levels(self, key_for(seed, "sample"), checked("n", n, int, low=1), solvable)
+        count = checked("n", n, int, low=1, high=10**7)
+        return random_levels(self, key_for(seed, "sample"), count, solvable)
 
     def accept_levels(self, levels: LevelSet) -> Any:
         """The arrays of `levels` as this environment plays them, or a ValueError."""

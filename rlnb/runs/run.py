@@ -243,7 +243,7 @@ class Run:
 
             def watch(run_state: RunState) -> None:
                 record_buffer(run_state)
-                bar.move(run_state.counters.step, run_state.history.latest())
+                bar.move(run_state.counters.step, {})
 
             trainer.train(EventDispatcher(self, trainer.config, trainer.writes), last, watch)
         return self

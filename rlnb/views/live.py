@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..analysis.averages import RECENT_EPISODES, curve_points, row_weights, weighted_mean
+from ..analysis.averages import curve_points
 from ..utils.pictures import INK, data_url
 from .curves import COLORS, panels_of
 
@@ -144,9 +144,6 @@ def curves_png(metrics: pd.DataFrame) -> bytes:
 
 # %% ../../nbs/api/views/live.ipynb #89f80d65
 def recent_results(metrics: pd.DataFrame) -> dict[str, float]:
-    """The recent mean of `episode_return` and of `success`, if they have one."""
-    episodes = row_weights(metrics, "episode_return").iloc[::-1].cumsum()
-    enough = int((episodes < RECENT_EPISODES).sum()) + 1 if "episodes" in metrics else 1
-    late = metrics.tail(max(enough, len(metrics) // 20))
-    means = {x: weighted_mean(late, x) for x in ("episode_return", "success") if x in late}
-    return {name: mean for name, mean in means.items() if not math.isnan(mean)}
+    """Where the curves of `episode_return` and of `success` end, if they have a point."""
+    lines = {x: _line(metrics, x) for x in ("episode_return", "success") if x in metrics}
+    return {name: float(points[-1, 1]) for name, points in lines.items() if len(points)}
