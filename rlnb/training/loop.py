@@ -132,7 +132,7 @@ class Trainer(CheckpointManager):
         if self.folder is not None:
             self.require_whole()
         lock = self.folder.locked() if self.folder and self.writes else nullcontext()
-        with current_code(), lock:
+        with current_code(), lock, self.watching_code():
             self.save()  # A folder that cannot be written fails now, and not after an hour.
             self._require_agreement()
             with (session := Session(self, sink, until)).reporting():
@@ -262,6 +262,7 @@ class Session:
 
     def accept(self, run_state: RunState) -> None:
         """Makes `run_state` the run's state, reports its new rows, and saves if it is time."""
+        run_state = self.trainer.with_provenance(run_state)
         trainer, train_state = self.trainer, run_state.train_state
         commit = prepare_commit(train_state.learner)
         with uninterrupted():  # The commit uses up the replay buffers of the present state.
