@@ -265,7 +265,7 @@ def test_q_learning_finds_the_values_of_legal_play_and_resumes_exactly(learner, 
 
 class Stuck(Rooms):
     def action_masks(self, state):
-        return super().action_masks(state) * (state[0] == 0)
+        return super().action_masks(state) * (state[0] > 0)
 
 
 class Careless(rlnb.PPO):
@@ -275,7 +275,7 @@ class Careless(rlnb.PPO):
 
 def test_on_gymnasium_an_empty_or_ignored_mask_is_an_error():
     with pytest.raises(ValueError, match="no legal action"):
-        trained(partial(GymRooms, legal=LEGAL[[0, 2, 2]]), PPO)
+        trained(partial(GymRooms, legal=LEGAL[[2, 2, 2]]), PPO)
     with pytest.raises(ValueError, match="the mask forbids"):
         trained(GymRooms, Careless(**PPO.options()))
 
@@ -297,7 +297,7 @@ def test_in_compiled_code_an_empty_or_ignored_mask_is_an_error(run):
 
 
 def test_a_mask_or_an_outcome_that_cannot_be_used_is_reported(run):
-    with pytest.warns(UserWarning, match="in step but not in reset"):
+    with pytest.raises(ValueError, match="of step but not of reset"):
         run.evaluate(env=partial(GymRooms, "step"), episodes=16)
     env = rlnb.Run(GymRooms, PPO, steps=1).env
     with pytest.warns(UserWarning, match="Did you mean 'illegal'"):

@@ -102,8 +102,10 @@ def test_gymnasium_observations_that_would_be_corrupted_are_named(space, good, b
 def test_training_refuses_them_but_not_what_loses_nothing():
     with pytest.raises(ValueError, match="the value 5,"):
         trained(lambda: Script(values=(0, 5, 0)))
-    with pytest.warns(UserWarning, match="the value 3,.*truncated"):
-        trained(lambda: Script(values=(0, 1, 3), truncates=True))
+    run = rlnb.Run(lambda: Script(values=(0, 1, 3), truncates=True), Idle(), steps=16)
+    assert run.evaluate(episodes=1).episode_return.item() == 2
+    with pytest.raises(ValueError, match="the value 3,"):  # Its value would be bootstrapped.
+        run.train(progress=False)
     with warnings.catch_warnings(action="error"):
         trained(lambda: Script(values=(0.0, 1.0, 3)))
         beyond = trained(lambda: Script(gym.Box(0, 1, (1,)), ([0], [7.5], [0])))

@@ -136,27 +136,37 @@ def assert_real(steps, episodes, memories):
 @pytest.mark.parametrize("mode", MODES)
 def test_no_transition_is_made_up_or_lost(mode, single):
     env = vector(mode, single)
-    if (mode, single) == ("same step", MethodLadder):
-        with pytest.warns(UserWarning, match="every action counts as legal"):
-            return assert_real(*collected(env, 12))
     steps, *rest = collected(env, 12)
     assert_real(steps, *rest)
-    assert np.array_equal(steps.obs[1:, :, 0], steps.ended[:-1].cumsum(0))
     after, going = steps.next_obs[..., 2].astype(int), ~steps.terminated
+    if (mode, single) == ("same step", MethodLadder):  # Its last mask is gone.
+        going = ~steps.ended
     assert np.array_equal(steps.next_mask[going], np.eye(3)[after[going] % 3])
-    if mode != "wrapped":  # No step was chosen by an older policy.
+    if mode != "wrapped":  # A column is one row, and no step was chosen by an older policy.
+        assert np.array_equal(steps.obs[1:, :, 0], steps.ended[:-1].cumsum(0))
         assert (np.arange(12).repeat(5) == steps.extras[2].T).all()
 
 
-def test_rows_that_stay_out_of_step_lose_only_whole_episodes():
+def test_rows_that_stay_out_of_step_lose_no_episode():
     def make(count):
         makers = [partial(Ladder, (length,)) for length in (1, 9, 40)]
         return VECTORS["wrapped"](makers[:count])
 
-    with pytest.warns(UserWarning, match="whole episodes of the others are left out"):
-        steps, *rest = collected(rlnb.from_vector(make), 60)
+    steps, *rest = collected(rlnb.from_vector(make), 120)
     assert_real(steps, *rest)
-    assert (np.arange(60).repeat(5) - steps.extras[2].T).max() < 16
+    number, length, _ = steps.obs[steps.episode_start].T
+    for row in (1, 9, 40):
+        assert number[length == row].tolist() == list(range((length == row).sum()))
+    calls = [(row + 1) * (length == row).sum() for row in (1, 9, 40)]
+    assert max(calls) - min(calls) <= 41  # No row has been served further than another.
+    assert (np.arange(120).repeat(5) - steps.extras[2].T).max() < 8
+
+
+def test_q_targets_need_the_mask_that_a_same_step_reset_has_replaced():
+    learner = rlnb.PQN(num_envs=2, rollout_steps=16, hidden=(), epochs=1, minibatches=1)
+    run = rlnb.Run(vector("same step", MethodLadder), learner, steps=32)
+    with pytest.raises(ValueError, match="Q targets would count illegal actions"):
+        run.train(progress=False)
 
 
 @pytest.mark.parametrize(
@@ -295,8 +305,11 @@ def test_envpool_gives_its_true_transitions_and_needs_its_seed():
     moved = steps.next_obs[..., ::2] - steps.obs[..., ::2]  # One Euler step of 0.02 seconds.
     assert np.allclose(moved, 0.02 * steps.obs[..., 1::2], atol=1e-6)
     assert np.abs(steps.obs[steps.episode_start]).max() <= 0.05
-    with pytest.warns(UserWarning, match="parameter called seed"):
-        rlnb.from_vector(lambda count: pool(num_envs=count))
+    with pytest.raises(ValueError, match="parameter called seed"):
+        rlnb.evaluate(rlnb.from_vector(lambda count: pool(num_envs=count)), policy)
+    atari = partial(envpool.make_gymnasium, "Breakout-v5", episodic_life=True, reward_clip=True)
+    with pytest.raises(ValueError, match=r"episodic_life=True and reward_clip=True.*atari:"):
+        rlnb.evaluate(rlnb.from_vector(lambda n, seed: atari(num_envs=n, seed=seed)), lambda obs: 0)
     with pytest.raises(ValueError, match="no batch_size"):
         rlnb.from_vector(lambda count: pool(num_envs=count, batch_size=1))
 

@@ -98,7 +98,9 @@ class HostCollector:
         self, policy: Policy, key: jax.Array, queue: LevelQueue, task: Any
     ) -> Actors:
         """Placeholders, since the episodes begin with the first rollout."""
-        return placeholders(self.env.spaces, policy, queue.index.shape[1])
+        if (count := queue.index.shape[1]) > (most := self.env.facts.most_instances):
+            raise ValueError(f"num_envs must be at most {most:,} on {self.env!r}, not {count:,}.")
+        return placeholders(self.env.spaces, policy, count)
 
     def simulate(
         self, policy: Policy, bits: Any, memory: Any, queue: LevelQueue, **options: Any

@@ -6,7 +6,6 @@
 __all__ = ['placeholders', 'account', 'checked_batch', 'HostInstances', 'key_bits']
 
 # %% ../../nbs/api/experience/host_instances.ipynb #b8bb3543
-import warnings
 from typing import Any
 
 import jax
@@ -14,15 +13,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..core.learner import Mode, Percept
-from ..core.masks import all_legal, as_mask, mask_fault, observed_mask, refuse_fault
+from ..core.masks import all_legal, as_mask, mask_fault, observed_mask, or_any, refuse_fault
 from ..core.observations import as_batch
 from ..core.policy import Policy
 from ..core.spaces import Spaces, action_rows, map_space, parts_of, to_env_action, zeros
 from ..core.transition import Rollout
-from ..envs.adapters.host import HostEnv, draw
+from ..envs.adapters.host import HostEnv, draw, require_sound
 from ..envs.adapters.readers import Reader, Reading
 from ..envs.contract import Step
-from .collector import Actors, Episodes, new_actors, record, warn_of_unused_mask
+from rlnb.experience.collector import (
+    Actors,
+    Episodes,
+    new_actors,
+    record,
+    refuse_misnamed_mask,
+    refuse_unused_mask,
+)
 from .queue import LevelQueue
 from ..utils.compilation import compiled
 from ..utils.errors import suggest
@@ -56,7 +62,8 @@ def account(policy: Policy, actors: Actors, played: Any) -> tuple[Actors, Rollou
 
     def step(actors: Actors, row: Any) -> tuple[Actors, Any]:
         decision, last, mask, *following = row
-        actors, transition, episodes = record(actors, decision, last, tuple(last.info or ()), mask)
+        space, outcomes = policy.spaces.action, tuple(last.info or ())
+        actors, transition, episodes = record(space, actors, decision, last, outcomes, mask)
         return renew(actors, episodes.ended, *following), (transition, episodes)
 
     actors = renew(actors.replace(percept=actors.percept.replace(task=task)), due, *first)
@@ -64,18 +71,15 @@ def account(policy: Policy, actors: Actors, played: Any) -> tuple[Actors, Rollou
     return after, Rollout(transitions, actors.memory), episodes
 
 
-def checked_batch(space: Any, values: Any, ends: Any = None) -> np.ndarray:
+def checked_batch(space: Any, values: Any, unused: Any = None) -> np.ndarray:
     """`values` [rows, ...] in the dtype of a simple `space`, unless that would corrupt any.
 
-    `ends` holds the rows' two flags of ending. No action depends on a last observation, so one that
-    is corrupted is no error. After a truncation, whose value it gives, it gets a warning.
+    The rows flagged as `unused` may be corrupted: neither an action nor a target depends on them.
     """
     batch, faults = as_batch(space, values)
     for row, message in faults.items():
-        if ends is None or not ends[:, row].any():
+        if unused is None or not unused[row]:
             raise ValueError(message)
-        if not ends[0, row]:
-            warn(f"{message} It is the last of a truncated episode, whose value is bootstrapped.")
     return batch
 
 # %% ../../nbs/api/experience/host_instances.ipynb #c825524c
@@ -94,6 +98,7 @@ class HostInstances:
         outcomes: tuple[str, ...] = (),
         any_level: bool = False,
     ) -> None:
+        require_sound(env)
         self.env, self.spaces, self.count, self.outcomes = env, env.spaces, count, outcomes
         self.frames: list[list[np.ndarray]] | None = [[] for _ in range(count)] if drawing else None
         """If drawing, the pictures of each row's first episode."""
@@ -103,6 +108,8 @@ class HostInstances:
         self._flags: list[Any] = [None] * count
         self._masking, self._read = False, Reader()
         self._start, self._reward = np.ones(count, bool), np.zeros(count, np.float32)
+        self._idle = np.zeros(count, bool)
+        """The rows whose next step is no transition."""
         self._labels, self._used = np.zeros(count, np.int32), False
         self._seed_once = any_level and env.facts.costly_seeds
         self._open(min(workers, count))
@@ -114,11 +121,10 @@ class HostInstances:
         """Closes the environments, and ends any workers."""
         self.simulators.close()
 
-    def _batch(self, ends: Any = None) -> Any:
+    def _batch(self, unused: Any = None) -> Any:
         """The latest observations."""
-        return map_space(
-            lambda part, *rows: checked_batch(part, rows, ends), self.spaces.observation, *self._obs
-        )
+        space = self.spaces.observation
+        return map_space(lambda part, *rows: checked_batch(part, rows, unused), space, *self._obs)
 
     def _reset(self, rows: list[int], seeds: list[Any]) -> None:
         seeds = [None] * len(rows) if self._seed_once and self._used else seeds
@@ -139,13 +145,11 @@ class HostInstances:
         self._reset([0], [0])
         return self._pictures([0])[0]
 
-    def _observed(self, ends: Any = None) -> tuple[Any, Any]:
+    def _observed(self, unused: Any = None) -> tuple[Any, Any]:
         """The latest observations, and their masks if the learner keeps to any."""
-        obs, space = self._batch(ends), self.spaces.action
-        if not (self._masking and self._read.source):
-            return obs, observed_mask(
-                self.spaces, obs
-            ) if self._masking and self.spaces.masked else None
+        obs, space = self._batch(unused), self.spaces.action
+        if not self._read.source:
+            return obs, observed_mask(self.spaces, obs) if self._masking else None
         given = [row for row, flags in enumerate(self._flags) if flags is not None]
         mask = all_legal(space, self.count)
         for shape in {self._flags[row].shape for row in given}:  # A wrong one gets its own error.
@@ -160,15 +164,15 @@ class HostInstances:
         for row, reading in enumerate(readings):
             if reading is None:
                 continue
-            if self._masking and not self.spaces.masked and "action_mask" in reading.keys:
-                warn_of_unused_mask(self.env, "Give it there too")
+            if self._masking and not self.spaces.masked:
+                where = "the info of step but not of reset"
+                refuse_unused_mask(self.env, reading.keys, where, "Give it there too")
             if reading.outcomes is not None:
                 values[:, row] = reading.outcomes
                 for name in sorted(set(self.outcomes) - set(reading.keys)):
-                    warnings.warn(
+                    warn(
                         f"An episode of {self.env!r} ended without info[{name!r}], so that outcome "
-                        f"is missing. {suggest(name, reading.keys)}",
-                        stacklevel=2,
+                        f"is missing. {suggest(name, reading.keys)}"
                     )
         return values
 
@@ -196,6 +200,17 @@ class HostInstances:
         self._obs, self._start, self._reward = list(obs), np.zeros(self.count, bool), results[0]
         return results
 
+    def _step_masked(self, actions: list[Any], mask: Any, legal: Any, chosen: Any) -> np.ndarray:
+        """`_step`, if the `chosen` actions are `legal` and any empty `mask` ends its episode."""
+        refuse_fault(mask_fault(legal, chosen))
+        if legal is mask:
+            return self._step(actions)
+        acting = ~self._idle
+        refuse_fault(mask_fault(mask[acting & self._start]))
+        results = self._step(actions)
+        refuse_fault(mask_fault(mask[acting & ~results[1:3].any(0)]))
+        return results
+
     def play(
         self,
         policy: Policy,
@@ -215,6 +230,8 @@ class HostInstances:
         queue, task = jax.device_get(queue), np.zeros(self.count, np.int32) + np.int32(task)
         self._masking = bool(policy.learner.mask_actions)
         self._read = Reader(self.env.mask_source if self._masking else None, self.outcomes)
+        if self._masking and not self.spaces.masked:
+            refuse_misnamed_mask(self.env)
         due = np.ones(self.count, bool) & (np.asarray(restart) | (not self._used))
         if due.any():
             self._renew(due, queue)
@@ -225,13 +242,19 @@ class HostInstances:
         decide = _decide.bind(policy, mode, input_layout, slot=slot)
         parts = range(len(parts_of(self.spaces.action)))
         for key in bits:
-            inputs = pack_on_host((key, (obs, self._start, self._reward, task, mask)))
+            empty = mask is not None and not mask.any(-1).all()
+            legal = or_any(self.spaces.action, mask) if empty else mask
+            inputs = pack_on_host((key, (obs, self._start, self._reward, task, legal)))
             output, layout, memory = decide(inputs, memory)
             output = np.asarray(output)
-            if mask is not None:
-                refuse_fault(mask_fault(mask, layout.leaf(output, len(parts))))
-            results = self._step([layout.leaf(output, n) for n in parts])
-            (obs, mask), ended = (last := self._observed(results[1:3])), results[1] + results[2] > 0
+            actions = [layout.leaf(output, n) for n in parts]
+            if mask is None:
+                results = self._step(actions)
+            else:
+                results = self._step_masked(actions, mask, legal, layout.leaf(output, len(parts)))
+            ended = results[1] + results[2] > 0
+            # Training bootstraps from the last observation of a truncated episode.
+            obs, mask = last = self._observed(results[1] > 0 if mode == "explore" else ended)
             self._draw()
             if ended.any():
                 self._renew(ended, queue)

@@ -6,11 +6,14 @@
 __all__ = ['VectorInstances', 'Backlog', 'LaggingInstances']
 
 # %% ../../nbs/api/experience/vector_instances.ipynb #11322f31
-from typing import Any, NamedTuple
+from collections import deque
+from itertools import islice
+from typing import Any
 
 import jax
 import numpy as np
 
+from ..core.learner import Learner
 from ..core.observations import as_member
 from ..core.policy import Policy
 from ..core.spaces import assemble, map_space
@@ -18,7 +21,6 @@ from ..envs.adapters.vector import HostVectorEnv
 from ..envs.adapters.vector_simulator import with_rows
 from .host_instances import HostInstances, checked_batch
 from .queue import LevelQueue
-from ..utils.status import warn
 from ..utils.trees import concatenate, take
 
 # %% ../../nbs/api/experience/vector_instances.ipynb #171d2ae4
@@ -33,9 +35,9 @@ class VectorInstances(HostInstances):
     def close(self) -> None:
         self.simulator.close()
 
-    def _batch(self, ends: Any = None) -> Any:
+    def _batch(self, unused: Any = None) -> Any:
         space, obs = self.spaces.observation, self.simulator.obs
-        return map_space(lambda part, rows: checked_batch(part, rows, ends), space, obs)
+        return map_space(lambda part, rows: checked_batch(part, rows, unused), space, obs)
 
     def _reset(self, rows: list[int], seeds: list[Any]) -> None:
         if self.simulator.ended.any():
@@ -68,50 +70,73 @@ class VectorInstances(HostInstances):
         self._start, self._reward = np.zeros(self.count, bool), results[0]
         return np.vstack([results, success, self._note(tuple(readings))])
 
+    def play(
+        self, policy: Policy, bits: np.ndarray, memory: Any, queue: LevelQueue, **options: Any
+    ) -> Any:
+        played = _, (_, steps, *_) = super().play(policy, bits, memory, queue, **options)
+        source, training = self._read.source, options.get("mode", "explore") == "explore"
+        has_q = type(policy.learner).q_values is not Learner.q_values
+        unread = self.simulator.resets == "same step" and source and not source.in_info
+        if source and unread and training and has_q and (steps.truncated > steps.terminated).any():
+            raise ValueError(
+                f"At a time limit {self.env!r} resets before its last {source.name} can be read, "
+                "so Q targets would count illegal actions. Use another auto-reset mode, or give "
+                'the mask as info["action_mask"] alone.'
+            )
+        return played
+
 # %% ../../nbs/api/experience/vector_instances.ipynb #af7ddcbe
-class Backlog(NamedTuple):
-    """Calls of the simulator. Every array is [calls, rows, ...]."""
+class Backlog:
+    """Calls of a simulator with `count` rows. With `pooled`, a column takes any row's episode."""
 
-    steps: Any
-    """What `HostInstances.play` returns for them."""
-    ended: np.ndarray
-    waiting: np.ndarray
-    """True for a real transition that no rollout has had."""
-    ahead: np.ndarray
-    """How many calls later the row shows the observation that follows this transition."""
+    def __init__(self, count: int, pooled: bool) -> None:
+        self.pooled = pooled
+        self.steps: Any = None
+        """What `HostInstances.play` returns for the calls: [calls, rows, ...]."""
+        self.ended = np.zeros((0, count), bool)
+        self.next = np.stack([np.zeros(count, int), np.arange(count)])
+        """The call and the row of each column's next transition."""
+        self.starts: deque[np.ndarray] = deque()
+        """The same for the first transition of each episode that no column has taken."""
 
-    @property
-    def ready(self) -> np.ndarray:
-        """The waiting transitions whose following observation is known."""
-        calls = len(self.ahead)
-        ready: np.ndarray = self.waiting & (np.arange(calls)[:, None] + self.ahead < calls)
-        return ready
+    def add(self, steps: Any, ended: np.ndarray) -> None:
+        """Appends calls. An episode's first transition comes two calls after an ending."""
+        if self.pooled:
+            self.starts.extend(np.argwhere(ended) + np.array([len(self.ended) + 2, 0]))
+        self.steps = steps if self.steps is None else concatenate([self.steps, steps])
+        self.ended = np.concatenate([self.ended, ended])
 
-    def split(self, count: int) -> tuple[Any, "Backlog"]:
-        """The first `count` transitions of each row, and what is left."""
-        at = np.argsort(~self.ready, axis=0, kind="stable")[:count], np.arange(self.ended.shape[1])
-        decision, step, last_mask, obs, mask, labels = self.steps
-        following = take((obs, mask), (at[0] + self.ahead[at], at[1]))
-        taken = *take((decision, step, last_mask), at), *following, labels[at]
-        waiting = self.waiting.copy()
-        waiting[at] = False
-        first = np.append(waiting.any(1), True).argmax()
-        return taken, take(self._replace(waiting=waiting), slice(first, None))
+    def advance(self) -> bool:
+        """Moves each column on by a transition, unless that needs more calls."""
+        (calls, rows), made = self.next, len(self.ended)
+        if calls.max() >= made:
+            return False
+        ended = self.ended[calls, rows]
+        after, taken = np.stack([calls + 1 + ended, rows]), self.pooled * int(ended.sum())
+        if taken:
+            after[:, ended] = np.transpose(list(islice(self.starts, taken)))
+        if after[0].max() > made:  # A first observation is yet to come.
+            return False
+        self.next = after
+        for _ in range(taken):
+            self.starts.popleft()
+        return True
 
-    def thin(self, most: int) -> bool:
-        """Drops whole episodes from rows that hold over `most` steps. Returns whether it did."""
-        dropped, endings = False, self.ready & self.ended
-        for row in np.flatnonzero((self.waiting.sum(0) > most) & (endings.sum(0) > 1)):
-            first, *_, last = np.flatnonzero(endings[:, row])
-            self.waiting[first + 1 : last + 1, row] = False
-            self.ahead[first, row], dropped = last + self.ahead[last, row] - first, True
-        return dropped
+    def pop(self, path: list[np.ndarray]) -> Any:
+        """The steps between these successive values of `next`. It forgets the calls before."""
+        calls, rows = np.stack(path, 1)
+        now, before_next = (calls[:-1], rows[:-1]), (calls[1:] - 1, rows[1:])
+        *made, obs, mask, labels = self.steps
+        steps = *take(tuple(made), now), *take((obs, mask), before_next), labels[now]
+        first = min([calls[-1].min(), *(call - 1 for call, _ in islice(self.starts, 1))])
+        self.steps, self.ended = take((self.steps, self.ended), slice(first, None))
+        self.next = self.next - np.array([[first], [0]])
+        self.starts = deque(start - np.array([first, 0]) for start in self.starts)
+        return steps
 
 # %% ../../nbs/api/experience/vector_instances.ipynb #9b2383cf
 class LaggingInstances(VectorInstances):
     """For a simulator that resets a row only in its next step."""
-
-    _backlog: Backlog | None = None
 
     def _reset(self, rows: list[int], seeds: list[Any]) -> None:
         self._idle = self.simulator.ended
@@ -135,36 +160,28 @@ class LaggingInstances(VectorInstances):
             )
         self._start, self._reward = idle, np.where(idle, np.float32(0), self._reward)
         self._idle = np.zeros(self.count, bool)
-        self._real.append(~idle)
         return results
 
     def play(
         self, policy: Policy, bits: np.ndarray, memory: Any, queue: LevelQueue, **options: Any
     ) -> Any:
         if np.any(options.get("restart")) or not self._used:
-            self._backlog, self._memory = None, memory
-        count, backlog, firsts = len(bits), self._backlog, []
-        rng = np.random.default_rng(np.ravel(bits))
-        while (missing := count - (0 if backlog is None else backlog.ready.sum(0).min())) > 0:
-            self._real: list[np.ndarray] = []
-            keys = rng.integers(2**32, size=(missing, 2), dtype=np.uint32)
-            first, steps = jax.device_get(
-                super().play(policy, keys, self._memory, queue, **options)
-            )
-            self._memory, ended = (
-                take(steps[0].memory, -1),
-                steps[1].terminated | steps[1].truncated,
-            )
-            new = Backlog(steps, ended, np.array(self._real), ended.astype(int))
-            backlog = new if backlog is None else concatenate([backlog, new])
-            firsts.append(first)
-            options["restart"] = False
-        assert backlog is not None
-        steps, self._backlog = backlog.split(count)
-        if options.get("mode", "explore") == "explore" and self._backlog.thin(max(count, 64)):
-            warn(
-                f"Some rows of {self.env!r} have far more episodes than others, and each costs a "
-                "step, so whole episodes of the others are left out of training and its metrics. "
-                "The auto-reset modes SAME_STEP and DISABLED leave out none."
-            )
-        return firsts[0], steps
+            training = options.get("mode", "explore") == "explore"
+            self._backlog, self._memory = Backlog(self.count, pooled=training), memory
+        backlog, play, rng = self._backlog, super().play, np.random.default_rng(np.ravel(bits))
+
+        def simulate(calls: int) -> Any:
+            keys = rng.integers(2**32, size=(calls, 2), dtype=np.uint32)
+            first, steps = jax.device_get(play(policy, keys, self._memory, queue, **options))
+            self._memory, options["restart"] = take(steps[0].memory, -1), False
+            backlog.add(steps, steps[1].terminated | steps[1].truncated)
+            return first
+
+        first = simulate(max(1, len(bits) + backlog.next[0].max() - len(backlog.ended)))
+        path = [backlog.next]
+        while missing := len(bits) + 1 - len(path):
+            if backlog.advance():
+                path.append(backlog.next)
+            else:
+                simulate(missing)
+        return first, backlog.pop(path)

@@ -8,6 +8,7 @@ __all__ = ['Atari', 'from_game']
 # %% ../../../nbs/api/envs/adapters/atari.ipynb #273333d7
 import inspect
 import math
+import os
 import re
 from collections.abc import Callable
 from functools import partial
@@ -51,6 +52,19 @@ _FIXED = {
     "num_envs": "that is the learner's option",
     "game": "the name gives it",
 }
+# Beyond these, ALE may hang or end the process.
+_RANGES: dict[str, tuple[float, float]] = {
+    "frameskip": (1, 1000),
+    "stack_num": (1, 256),
+    "img_height": (1, 1024),
+    "img_width": (1, 1024),
+    "noop_max": (0, 10_000),
+    "max_num_frames_per_episode": (1, 2**31 - 1),
+    "repeat_action_probability": (0, 1),
+    "continuous_action_threshold": (0, 1),
+    "num_threads": (0, 1024),
+    "thread_affinity_offset": (-1, (os.cpu_count() or 1) - 1),
+}
 
 # %% ../../../nbs/api/envs/adapters/atari.ipynb #6e5e0b9b
 class Atari(HostVectorEnv):
@@ -72,11 +86,12 @@ class Atari(HostVectorEnv):
                 raise TypeError(f"Atari has no option {name!r}. {suggest(name, settings)}")
             if name in _FIXED and value != settings[name]:
                 raise ValueError(f"Atari cannot take {name}={value!r}, since {_FIXED[name]}.")
-            kind = type(settings[name])
-            low = 1 if name in ("frameskip", "stack_num", "img_height", "img_width") else -math.inf
-            settings[name] = checked(name, value, kind, low=low)
+            settings[name] = checked(name, value, type(settings[name]))
         limit = math.ceil(settings["max_num_frames_per_episode"] / settings["frameskip"])
         return super().examine()._replace(draws=True, limit=limit if limit > 0 else None)
+
+    def fault(self, envs: Any) -> None:
+        """Its own options are checked instead."""
 
     def factory(self, drawing: bool = False) -> Callable[..., Any]:
         return partial(_make, str(self.source), dict(self.arguments))
@@ -96,6 +111,9 @@ class Atari(HostVectorEnv):
 
 def from_game(name: str, **arguments: Any) -> Atari:
     """The game called `name`, such as "MsPacman" or "ms_pacman"."""
+    for option in _RANGES.keys() & arguments.keys():
+        low, high = _RANGES[option]
+        checked(option, arguments[option], float, low=low, high=high)
     usual = {game.lower(): game for game in _games()}
     game = usual.get(re.sub(r"[\s_-]", "", name).lower(), name)
     return Atari(game, arguments=tuple(sorted(arguments.items())))

@@ -7,53 +7,148 @@ __all__ = ['HostVectorEnv', 'from_vector']
 
 # %% ../../../nbs/api/envs/adapters/vector.ipynb #d12a1cef
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv
+from gymnasium.vector.utils import batch_space
 
 from ...core.observations import readable
 from .host import HostEnv
 from rlnb.envs.adapters.spare import (
+    UNSEEDED,
+    WHOLE_GAMES,
     Facts,
     RenderError,
     comes_from,
-    ignores_seed,
+    envpool_config,
+    numbers,
+    opening,
+    same,
+    same_global_generators,
+    some_actions,
     spaces_of,
-    warn_of_normalizers,
+    takes,
+    unseeded,
+    wrapper_fault,
 )
-from .vector_simulator import VectorSimulator, resets_of
+from rlnb.envs.adapters.vector_simulator import (
+    VectorSimulator,
+    holds_envs,
+    overwritten,
+    resets_of,
+    said_mode,
+)
 from ..contract import Env
 from ...utils.status import warn
+
+# %% ../../../nbs/api/envs/adapters/vector.ipynb #52a97f8c
+def _reset_overwrites(env: Any) -> bool:
+    """Whether the `reset` of a single environment writes into the last observation of `step`."""
+    space = readable(env.observation_space)[0]
+    for seed, action in enumerate(some_actions(env.action_space, 8)):
+        with suppress(Exception):  # The action may be illegal.
+            env.reset(seed=seed)
+            kept = numbers(space, last := env.step(action)[0])
+            env.reset()
+            if not same(kept, numbers(space, last)):
+                return True
+    return False
+
+
+def _row_fault(envs: Any) -> str | None:
+    """What is wrong with the single environments in a vector of them, if anything."""
+    for make in envs.unwrapped.env_fns if holds_envs(envs) else ():
+        with closing(make()) as env:
+            if fault := wrapper_fault(env):
+                return fault
+            if resets_of(envs) == "same step" and _reset_overwrites(env):
+                return str(overwritten(envs))
+    return None
+
+
+def _atari_fault(envs: Any) -> str | None:
+    """ALE's vector does not tell its settings, unless `make_vec` has noted them."""
+    settings = envpool_config(inner := envs.unwrapped)
+    if comes_from(inner, "ale_py"):
+        settings = {"reward_clipping": True} | getattr(inner.spec, "kwargs", {})
+    names = ("episodic_life", "life_loss_info", "reward_clipping", "reward_clip")
+    found = " and ".join(f"{name}=True" for name in names if settings.get(name))
+    return f"{envs} may have {found}, {WHOLE_GAMES}" if found else None
+
+
+def _mode_fault(envs: Any) -> str | None:
+    if said_mode(envs) is not None:
+        return None
+    return (
+        f"{envs} does not say when it resets, and a wrong guess would join two episodes. Set its "
+        'metadata["autoreset_mode"] to gymnasium.vector.AutoresetMode.NEXT_STEP, SAME_STEP or '
+        "DISABLED."
+    )
+
+
+def _most_rows(envs: Any) -> int:
+    """A row may be a process, an emulator, a Python object, or a row of some arrays."""
+    if isinstance(envs.unwrapped, AsyncVectorEnv):
+        return 2**10
+    return 2**12 if comes_from(envs.unwrapped, "ale_py") else 2**16 if holds_envs(envs) else 2**20
 
 # %% ../../../nbs/api/envs/adapters/vector.ipynb #22d32237
 class HostVectorEnv(HostEnv):
     """An environment whose instances are the rows of one vector environment."""
 
     def examine(self) -> Facts:
-        with closing(VectorSimulator(self.factory(), 2, None, "by mask")) as spare:
+        spare = VectorSimulator(self.factory(), 2, None, "by mask")
+        with same_global_generators(), closing(spare):
             spare.open(0)
-            normalized = warn_of_normalizers(envs := spare.envs)
+            envs, is_ale = spare.envs, comes_from(spare.envs.unwrapped, "ale_py")
             spaces = envs.single_observation_space, envs.single_action_space
-            draws, is_ale = envs.render_mode == "rgb_array", comes_from(envs.unwrapped, "ale_py")
-            spare.space, resets = readable(spaces[0])[0], resets_of(envs)
-
-            def first() -> Any:
-                spare.start(0)
-                return spare.obs
+            spare.space = readable(spaces[0])[0]
 
             def masks() -> Any:
-                first()
+                spare.start(0)
                 return spare.mask_source()
 
-            facts = spaces_of(*spaces, (lambda: None) if is_ale else masks)
-            if not (is_ale or normalized) and ignores_seed(first, facts.spaces.observation, 3):
-                warn(
-                    f"{self!r} ignores the seed of reset, so a run's seed does not set its "
-                    "episodes. If it is seeded when it is made, as EnvPool is, give your "
-                    "function a parameter called seed, and pass that on."
-                )
-        return facts._replace(draws=draws, resets=resets)
+            facts = spaces_of(
+                *spaces,
+                (lambda: None) if is_ale else masks,
+                lambda seed: spare.envs.reset(seed=2 * seed)[0],
+            )
+            envs = spare.envs
+            facts = facts._replace(
+                draws=envs.render_mode == "rgb_array",
+                resets=resets_of(envs),
+                most_instances=_most_rows(envs),
+                refusal=self.fault(envs) or facts.refusal,
+            )
+            if not (is_ale or facts.refusal):
+                self._name_unseeded(spare, facts)
+        return facts
+
+    def fault(self, envs: Any) -> str | None:
+        """Why playing the vector environment `envs` would give wrong results, if it would."""
+        fault = wrapper_fault(envs) or _atari_fault(envs) or _row_fault(envs) or _mode_fault(envs)
+        if not fault and comes_from(envs.unwrapped, "envpool") and not takes(self.source, "seed"):
+            return (
+                "EnvPool is seeded when it is made, so all runs and evaluations would get the same "
+                "episodes. Give your function a parameter called seed, and pass that on."
+            )
+        return fault
+
+    def _name_unseeded(self, spare: VectorSimulator, facts: Facts) -> None:
+        """Each use makes a new vector, so new ones must agree."""
+        actions = some_actions(batch_space(facts.spaces.action, 2), 0 if facts.spaces.masked else 3)
+        seed, openings = None if comes_from(spare.envs.unwrapped, "envpool") else 0, []
+        for _ in range(3):
+            spare.open(0)
+            openings.append(opening(spare.envs, spare.space, actions, seed))
+        if unseeded(openings, []):
+            warn(
+                f"{self!r} {UNSEEDED['reset']}, or draws its problem in __init__, so neither a run "
+                "nor an evaluation can be repeated. If it is seeded when it is made, give your "
+                "function a parameter called seed, and pass that on."
+            )
 
     def factory(self, drawing: bool = False) -> Callable[..., Any]:
         """A function that makes a vector environment of a given size."""
