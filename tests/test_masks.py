@@ -137,9 +137,9 @@ def test_a_distribution_gives_illegal_actions_no_chance(learner):
     assert np.allclose(policy.distribution([0, 0, 0], mask=np.eye(3)).probs, np.eye(3))
 
 
-def test_act_takes_a_mask_and_without_one_allows_everything(run):
+def test_act_takes_a_mask(run):
     obs, key, only = np.zeros(300, int), jax.random.key(0), np.eye(3)[np.arange(300) % 3]
-    assert set(run.policy.act(obs, key=key)[0].tolist()) == {0, 1, 2}
+    assert set(run.policy.act(obs, key=key, mask=np.ones((300, 3)))[0].tolist()) == {0, 1, 2}
     assert run.policy.act(obs, key=key, mask=only)[0].tolist() == [0, 1, 2] * 100
     for mask, message in [
         ([[0, 0, 0]], "no legal action"),
@@ -362,11 +362,6 @@ def test_taxi_is_solved_with_its_own_mask(name, monkeypatch):
     result = import_module("taxi").measure(name, seed=4)
     assert result["return"] >= 7, result
     assert result["illegal_actions"] == 0 and result["actions"] > result["steps"]
-
-
-def test_a_policy_that_cannot_see_the_masks_gets_a_warning():
-    with pytest.warns(UserWarning, match="may take illegal actions"):
-        rlnb.evaluate(Rooms(), rlnb.Policy.from_function(Rooms().spaces, lambda key, obs: 0 * obs))
 
 
 def test_a_value_map_shows_legal_actions_alone():

@@ -118,7 +118,7 @@ def test_compiled_observations_that_would_be_corrupted_are_named():
         with pytest.raises(ValueError, match=r"Discrete\(3\) has the value 6,"):
             use()
     assert run.step == 0
-    with pytest.warns(UserWarning, match="the value 7,"):
+    with pytest.raises(ValueError, match="the value 7,"):
         run.policy.act(np.array([7]))
 
 

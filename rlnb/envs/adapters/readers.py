@@ -36,7 +36,7 @@ def find_mask(info: Mapping[str, Any], has: Callable[[str], bool]) -> MaskSource
 
 def gives_mask(env: Any, name: str) -> bool:
     """Whether `env`, or one that it wraps, has a method or an array of this name."""
-    value = env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    value: Any = env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
     return callable(value) or isinstance(value, list | tuple) or np.ndim(value) > 0
 
 

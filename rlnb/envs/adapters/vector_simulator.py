@@ -174,7 +174,7 @@ class VectorSimulator:
 
         def has(name: str) -> bool:
             masks = _masks(self.envs, name)
-            return np.iterable(masks) and np.iterable(masks[0])
+            return np.iterable(masks) and all(map(np.iterable, masks))
 
         return find_mask(self._info, has)
 
