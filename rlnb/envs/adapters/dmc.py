@@ -23,7 +23,12 @@ import numpy as np
 from ...core.options import Options, option
 from .host import HostEnv
 from .simulators import Simulators, Workers
-from ..pixels.backgrounds import checked_background, generated_video, read_video
+from rlnb.envs.pixels.backgrounds import (
+    checked_background,
+    generated_video,
+    read_video,
+    split_frames,
+)
 from ..pixels.distractors import CameraJitter, NoisySensor, VideoBackground
 from ...utils.errors import suggest
 from ...utils.files import PathLike
@@ -150,7 +155,10 @@ def _distracted(env: "DMC", frames: np.ndarray | None) -> Any:
     made: Any = ControlTask(str(env.source), env.size, env.draw_every)
     if env.background is not None:
         held_out = bool(env.held_out)
-        frames = generated_video(env.size, seed=1) if frames is None and held_out else frames
+        if frames is not None:
+            frames = split_frames(frames, held_out)
+        elif held_out:
+            frames = generated_video(env.size, seed=1)
         made = VideoBackground(made, frames, random_start=held_out, blue_ties=env.blue_ties)
     made = NoisySensor(made) if env.noisy_sensor else made
     return CameraJitter(made) if env.camera_jitter else made
