@@ -252,8 +252,8 @@ def require_levels(env: Env, user: str) -> None:
     if not env.replays_levels:
         raise ValueError(
             f"{user} needs levels, and {env!r} has none: a vector environment starts its own "
-            "episodes, so none can be chosen or repeated. Pass a function that makes a single "
-            "Gymnasium environment, or a 'gymnasium:' id, whose levels are the seeds of reset."
+            "episodes, and one that ignores the seed of reset cannot repeat them. Pass a single "
+            "Gymnasium environment, as a function or an id, that draws its task from that seed."
         )
 
 
