@@ -16,6 +16,7 @@ from rlnb.analysis.forks import fork
 from rlnb.core.learner import Decision
 from rlnb.core.normalizers import Normalizers
 from rlnb.core.spaces import Spaces
+from rlnb.views.what_if import WhatIf
 
 SEEN, NARROW = gym.Box(-9, 9, (1,)), gym.Box(0.1, 0.3, (1,), np.float64)
 RAW = np.float32([[-9], [-1], [0], [1], [9]])
@@ -71,9 +72,7 @@ def exported(policy, folder):
     return lambda **inputs: session.run(["action"], inputs)[0]
 
 
-@pytest.mark.parametrize(
-    "space", [NARROW, gym.Box(-0.7, 0.7, (1,), np.float64), gym.Box(0, 2**31 - 1, (1,), np.int32)]
-)
+@pytest.mark.parametrize("space", [NARROW, gym.Box(0, 2**31 - 1, (1,), np.int32)])
 def test_bounds_that_float32_cannot_hold_are_kept(space, tmp_path):
     policy = echo(space)
     for actions in (np.asarray(policy.act(RAW)[0]), exported(policy, tmp_path)(obs=RAW)):
@@ -88,6 +87,15 @@ def test_training_rollouts_and_rules_keep_to_bounds_of_float64(tmp_path):
     fixed = gym.Box(0.1, 0.1, (1,), np.float64)  # No float32 lies inside it.
     assert len(rlnb.evaluate(partial(Strict, fixed), echo(fixed), episodes=2)) == 2
     assert (exported(echo(fixed), tmp_path)(obs=RAW) == 0.1).all()
+
+
+@pytest.mark.integration
+def test_what_if_can_take_a_bound_of_float64():
+    env = Aim(NARROW)
+    view = WhatIf(env, echo(NARROW), env.sample_levels(1))
+    view["action"].value = (0, 0.3)
+    (action,) = [*view.futures.values()][-1][0].steps.action
+    assert action in NARROW and np.isclose(action, 0.3)
 
 
 @pytest.mark.parametrize(

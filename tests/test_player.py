@@ -100,6 +100,8 @@ def test_a_level_in_failures_opens_in_episode_and_the_editor():
     explorer = explore(subject, levels, None, {})
     assert list(explorer.controls) == ["episode"]  # No other tab has been drawn.
     failures = explorer["failures"]
+    assert failures.levels.names == ("hall",)
+    failures["among"].value = "random"
     failures.pick.index = 2
     chosen = failures.levels[2]
     _, *buttons = failures.links.children

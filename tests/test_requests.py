@@ -76,7 +76,8 @@ def test_periodic_evaluation_has_the_time_limit_of_perfect_mazes(tmp_path):
     settings = {"eval_levels": rlnb.perfect_mazes(2, 7), "eval_every": 4, "eval_random_levels": 0}
     run = rlnb.Run(MAZE.replace(max_steps=1), SMALL, steps=8, dir=tmp_path, **settings)
     run.train(until=4, progress=False)
-    assert run.metrics["eval/episode_length"].iloc[-1] >= 4  # No corner is nearer than that.
+    lengths = rlnb.load(tmp_path).train(progress=False).metrics["eval/episode_length"].dropna()
+    assert len(lengths) == 2 and (lengths >= 4).all()  # No corner is nearer than that.
 
 
 def test_a_file_keeps_the_time_limits_of_levels_or_is_refused(tmp_path):
@@ -174,6 +175,6 @@ def test_a_number_in_a_level_is_read_as_meant(written, meant, tmp_path):
 @pytest.mark.parametrize("written", ["1 5", "1\t5", "1_5", "1,234", "1.5 rad"])
 @pytest.mark.parametrize("env", ["Navigation", "Pendulum"])
 def test_a_number_in_doubt_is_refused_with_its_line(env, written, tmp_path):
-    with pytest.raises(ValueError, match="line 2: .*number") as caught:
+    with pytest.raises(ValueError, match=r"line 2: .*number") as caught:
         rlnb.load_levels(level_file(tmp_path, env, written))
     assert repr(written) in str(caught.value)

@@ -110,7 +110,8 @@ class Policy(struct.PyTreeNode):
         """The distribution that `act` samples, as a distrax distribution with a batch of rows.
 
         Its actions are in the environment's units, before any clipping to the bounds. The arguments
-        are as for `act`. A learner with no such distribution raises a TypeError.
+        are as for `act`. A learner with no such distribution raises a TypeError. It needs the extra
+        `distrax`.
         """
         require_mask(self, mask)
         return _distribution(self, as_percept(self, obs, memory, reward=reward, mask=mask), memory)
