@@ -80,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     tune.add_argument("--trials", type=parse_value, required=True, help="how many, in all")
     tune.add_argument("--seeds", type=parse_value, help="for each trial: a count, or a list")
-    tune.add_argument("--metric", default="episode_return", help="the column to maximise")
+    tune.add_argument("--metric", help="the column to maximise, by default the return")
     tune.add_argument("--no-prune", action="store_true", help="train every trial to its budget")
     resume = commands.add_parser("resume", help="go on with a saved run or sweep")
     report = commands.add_parser("report", help="write a saved run's HTML report")

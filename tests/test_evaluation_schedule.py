@@ -48,7 +48,8 @@ def test_a_sweep_scores_its_runs_alike_with_a_row_at_step_0():
         for x in (False, True)
     ]
     plain, early = (rlnb.compare({"a": x.train(progress=False)}).summary() for x in sweeps)
-    assert plain.equals(early) and [x.metrics.step[0] for x in sweeps[1].runs] == [0, 0]
+    assert plain.drop(columns="seconds").equals(early.drop(columns="seconds"))
+    assert [x.metrics.step[0] for x in sweeps[1].runs] == [0, 0]
 
 
 def test_the_training_distribution_is_evaluated_beside_another_environment():

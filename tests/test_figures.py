@@ -153,12 +153,12 @@ def test_a_callback_reads_nan_between_evaluations():
     np.testing.assert_array_equal(seen, column)
 
 
-def test_a_budget_too_small_for_accel_gets_a_warning_and_a_diagnosis():
+def test_a_budget_too_small_for_accel_gets_a_refusal_and_a_diagnosis():
     class Mutable(rlnb.probes.Coin):
         def mutate(self, key, level):
             return level / 2
 
-    with pytest.warns(UserWarning, match="learns nothing .* 250 updates, and the run has 63"):
+    with pytest.raises(ValueError, match=r"learns nothing .* 250 updates, and the run has 63"):
         rlnb.Run(Mutable(), SMALL, rlnb.ACCEL(), steps=63 * 64)
     with no_warning():
         rlnb.ACCEL().review(Mutable(), SMALL, 1000 * 64)
@@ -252,7 +252,6 @@ def test_large_rewards_with_memory_get_one_warning():
     ("learner", "cause", "ignored"),
     [
         (rlnb.PPO, {"network": nn.Dense(1)}, {"hidden": (8,)}),
-        (rlnb.A2C, {}, {"rnn_size": 8}),
         (rlnb.SAC, {"network": nn.Dense(1)}, {"hidden": (8,)}),
         (rlnb.SAC, {"learn_temperature": False}, {"target_entropy": -1}),
         (rlnb.DQN, {"variance": True}, {"huber_delta": 1}),
@@ -269,12 +268,12 @@ def test_an_ignored_option_gets_a_warning(learner, cause, ignored):
     ("name", "limit"),
     [("DoorKey", None), ("gymnasium:CartPole-v1", 500), ("gymnax:CartPole-v1", 500)],
 )
-def test_plr_warns_of_rollouts_shorter_than_the_time_limit(name, limit):
+def test_plr_refuses_rollouts_shorter_than_the_time_limit(name, limit):
     if name.startswith("gymnax"):
         pytest.importorskip("gymnax")
     env = rlnb.make(name)
     limit = limit or 10 * env.size**2  # MiniGrid's.
-    with pytest.warns(UserWarning, match=f"Use rollout_steps={limit} "):
+    with pytest.raises(ValueError, match=f"Use rollout_steps={limit} "):
         rlnb.Run(env, SMALL, rlnb.PLR(buffer_size=8), steps=1e6)
     with no_warning():
         rlnb.PLR().review(env, SMALL.replace(rollout_steps=limit), 10**9)

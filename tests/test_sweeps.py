@@ -145,7 +145,8 @@ def test_members_agree_for_other_methods(name, tmp_path):
     env, learner, curriculum = OTHERS[name]()
     steps = max(8 * learner.batch_size, 128)
     member = rlnb.sweep(env, learner, curriculum, steps=steps, seeds=2, **QUIET).runs[1]
-    alone = rlnb.Run(env, learner, curriculum, steps=steps, seed=1).train(progress=False)
+    added = {k: x for k, x in member.settings.items() if k.startswith("eval_")}
+    alone = rlnb.Run(env, learner, curriculum, steps=steps, seed=1, **added).train(progress=False)
     print("largest gap:", assert_close_runs(member, alone, tmp_path))
 
 

@@ -27,6 +27,10 @@ def search(env=ENV, learner=SMALL, **options):
     return rlnb.tune(env, learner, **SETTINGS | options)
 
 
+def untimed(result):
+    return result.trials.drop(columns="seconds")
+
+
 @pytest.fixture(scope="module")
 def whole():
     return search()
@@ -48,7 +52,7 @@ def test_a_stopped_search_resumes_to_the_same_bits(whole, tmp_path, monkeypatch,
             search(dir=home, callbacks=interrupt)
     resumed = search(dir=home, parallel=None, together=None)
     assert "where 6 trials have ended" in capsys.readouterr().out
-    assert resumed.trials.equals(whole.trials) and resumed.score == whole.score
+    assert untimed(resumed).equals(untimed(whole)) and resumed.score.value == whole.score.value
     assert_same_run(resumed.runs[1], whole.runs[1], tmp_path)
 
     assert set(whole.trials.state) == {"complete", "pruned"}
@@ -79,7 +83,7 @@ def test_a_stopped_search_resumes_to_the_same_bits(whole, tmp_path, monkeypatch,
         rlnb.sweep(ENV, SMALL, steps=64, seeds=1, dir=home)
     with pytest.raises(rlnb.CheckpointError, match="holds a run"):
         search(dir=resumed.runs[0].dir)
-    assert search(dir=home, trials=7, fresh_seeds=0).trials[:6].equals(whole.trials)
+    assert untimed(search(dir=home, trials=7, fresh_seeds=0))[:6].equals(untimed(whole))
 
 
 @pytest.mark.integration
@@ -137,7 +141,7 @@ def test_the_command_tunes_and_says_how_to_train_the_winner(tmp_path, monkeypatc
 def test_a_pool_gives_the_same_search(whole, tmp_path):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         result = search(dir=tmp_path / "search", executor=pool)
-    assert result.trials.equals(whole.trials)
+    assert untimed(result).equals(untimed(whole))
     assert_same_run(result.runs[0], whole.runs[0], tmp_path)
 
 

@@ -6,7 +6,7 @@
 __all__ = ['Kind', 'plot_settings']
 
 # %% ../../nbs/api/studies/figures.ipynb #33651768
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..analysis import statistics
 from ..analysis.statistics import iqm, profile
 from ..core.options import checked
 from ..runs.run import Run
+from .comparable import ON_NAMED, ON_RANDOM, TRAINING
 from .scores import Metric, Scored, group_by_env, metric_name
 from ..utils.pictures import new_figure
 from ..views.comparisons import Style, axes_for, draw_bands, draw_intervals, draw_levels
@@ -84,10 +85,14 @@ def plot_settings(
     """`Comparison.plot` of settings that have been scored. `look` goes to `Style`."""
     by_env = group_by_env(scored)
     most = max(map(len, by_env.values()))
-    kinds = _kinds(kind, isinstance(metric, str), most > 1)
+    # Agents that were evaluated only at the end are points, which are drawn if they are asked for.
+    asked = kind is not None or x != "step"
+    kinds = _kinds(kind, isinstance(metric, str) and (scored[0].has_curve or asked), most > 1)
     name, scale = metric_name(metric), "normalised " * bool(scored[0].ranges)
-    texts = [name, scale + name, f"IQM of {scale}{name}", "step", "seconds", _SHARE]
+    texts = [name, scale + name, f"IQM of {scale}{name}", "step", "seconds", x, _SHARE]
     texts += [*filter(None, by_env), *(_BEATING + some[0].name for some in by_env.values())]
+    if isinstance(labels := look["labels"], Mapping) and name in (ON_NAMED, ON_RANDOM):
+        look["labels"] = {name if key == TRAINING else key: text for key, text in labels.items()}
     style = Style([s.name for s in scored], texts, **look)
     size = 3.3 * len(kinds) + 0.4, max(2.6, 0.3 * most) * len(by_env)
     axes = axes_for(new_figure(*size) if ax is None else None, ax, len(by_env), len(kinds))

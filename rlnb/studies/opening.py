@@ -22,7 +22,7 @@ from ..storage.checkpoint import Checkpoint
 from ..storage.directory import Folder
 from ..storage.references import must_be_passed, options_to_pass
 from ..storage.registry import built_ins
-from ..storage.serialization import describe
+from ..storage.serialization import describe, matches
 from .members import Member
 from .records import Record
 from ..training.config import RunConfig
@@ -84,7 +84,7 @@ def _as_swept(part: Any, node: Any, varied: set[str]) -> Any:
     with suppress(NameError):  # Postponed annotations that name something local.
         hints = typing.get_type_hints(type(part))
     for name, saved in _options(node).items():
-        if name not in varied or name not in now or describe(now[name], {}) == saved:
+        if name not in varied or name not in now or matches(saved, now[name]):
             continue
         if _is_numeric(saved) or saved in list(_choices(hints.get(name))):
             changes[name] = tuple(saved) if isinstance(saved, list) else saved
@@ -119,7 +119,7 @@ def _assigned(keyword: str, given: Any, nodes: dict[int, Any]) -> dict[int, Any]
             raise CheckpointError(f"None of these runs has {keyword}={part!r}.")
         varied = _varied(list(chosen.values()))
         fitted = {n: _as_swept(part, node, varied) for n, node in chosen.items()}
-        exact |= (same := {n: x for n, x in fitted.items() if describe(x, {}) == nodes[n]})
+        exact |= (same := {n: x for n, x in fitted.items() if matches(nodes[n], x)})
         for n in () if same else fitted:  # `load` says how it differs.
             edited[n].append(fitted[n])
     if any(len(some) > 1 for n, some in edited.items() if n not in exact):
@@ -150,8 +150,8 @@ def _shares(settings: list[dict[str, Any]], parts: Mapping[str, Any]) -> list[di
 
 # %% ../../nbs/api/studies/opening.ipynb #bc48a454
 def _read(path: PathLike, step: Any) -> Checkpoint:
-    folder = Folder(path)
-    return folder.read(lazily=True) if step is None else folder.read_snapshot(step, lazily=True)
+    folder, how = Folder(path), {"lazily": True, "salvage": True}
+    return folder.read(**how) if step is None else folder.read_snapshot(step, **how)
 
 
 def _lacks_package(error: BaseException | None) -> bool:

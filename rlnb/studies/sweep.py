@@ -17,9 +17,10 @@ from ..core.options import checked
 from ..curricula.contract import Curriculum
 from ..runs.building import refuse_search
 from ..storage.directory import Folder
+from .comparable import Conditions, evaluation_for, shares_levels, trains_alike
 from .comparison import Comparison
 from .executors import Placement
-from .grid import as_seeds, expand, member_name
+from .grid import Setting, as_seeds, expand, member_name
 from .members import Member, new_member
 from .opening import open_members
 from .records import Record
@@ -29,7 +30,7 @@ from ..training.checkpointing import resuming_together
 from ..training.state import require_room
 from ..utils.compilation import current_code
 from ..utils.devices import Devices
-from ..utils.errors import CheckpointError
+from ..utils.errors import CheckpointError, NonFiniteError
 from ..utils.files import PathLike, read_text, write_whole
 from ..utils.interrupts import explaining_stop
 from ..utils.status import announce, listening, warn
@@ -125,7 +126,7 @@ class Sweep(Comparison):
         (placement := Placement(executor, self.dir, self._job_devices)).check()
         if last == 0:
             return self
-        self.failures, apart = {}, self._job_devices is not None
+        self.failures, ended, apart = {}, Failures(), self._job_devices is not None
         if apart and executor is None:
             raise ValueError("This sweep's devices are those of its jobs, so pass the executor.")
         for run in (run for run in self.runs if run not in self._members):
@@ -134,7 +135,8 @@ class Sweep(Comparison):
         batches = into_batches(members, 1 if apart else self._together)
         bar = ProgressBar(self.step, self.steps, show=progress)
         with explaining_stop(self, "sweep"), bar, listening(bar.say):
-            placement.train(batches, last, lambda _: bar.move(self.step, {}), self.failures)
+            placement.train(batches, last, lambda _: bar.move(self.step, {}), ended)
+        self.failures = {name: x for name, x in ended.items() if isinstance(x, NonFiniteError)}
         if self.failures:
             lines = "".join(f"\n  {name}: {x}" for name, x in list(self.failures.items())[:5])
             warn(f"{len(self.failures)} of {len(self.runs)} runs failed:{lines}")
@@ -163,6 +165,28 @@ def _require_room(folder: Folder, old: Manifest | None, new: Manifest) -> None:
             "Seeds and values can be added, but not removed. Choose another dir, or open that "
             "sweep with rlnb.load_sweep(dir)."
         )
+
+
+def _evaluations(settings: list[Setting], seeds: list[int], path: Path | None) -> list[Any]:
+    """For each setting, the keywords that have its runs evaluate on shared levels, if they must.
+
+    A sweep that has begun goes on as it began, whatever has been added to its grid.
+    """
+    conditions = [Conditions.of_arguments(x.arguments) for x in settings]
+    one_test = all(x.arguments.get("eval_env") is not None for x in settings)
+    needed = not trains_alike(conditions) or (one_test and len({x.env for x in conditions}) > 1)
+    needed &= not {"eval_every", "eval_levels"} & settings[0].labels.keys()
+    named = [x.arguments["curriculum"] for x in settings] if shares_levels(conditions) else None
+    if needed and path is not None:
+        for setting, seed in product(settings, seeds):
+            if (home := Folder(path / member_name(setting.labels, seed))).stamp() is not None:
+                saved = home.read(lazily=True).about["settings"]
+                needed, own = saved["eval_every"] is not None, setting.arguments["curriculum"]
+                named = None if saved["eval_levels"] is None else named or [own] * len(settings)
+                break
+    levels = [x.options().get("levels") for x in named] if named else [None] * len(settings)
+    pairs = zip(settings, levels, strict=True)
+    return [evaluation_for(x.arguments, some) if needed else {} for x, some in pairs]
 
 
 def sweep(
@@ -203,7 +227,7 @@ def sweep(
     if executor is not None:  # They are the jobs' devices, which this machine may lack.
         devices = options.pop("devices", None)
     base = {"env": env, "learner": learner, "curriculum": curriculum, "steps": steps} | options
-    settings, members = expand(base, grid), list[Member]()
+    settings, members = expand(base, grid, len(seeds)), list[Member]()
     count = len(settings) * len(seeds)
     width = checked("together", together, int | None, low=1) or (old and old.together)
     of_env = sorted({name for x in settings for name in x.of_env})
@@ -211,10 +235,11 @@ def sweep(
     if folder is not None:
         _require_room(folder, old, manifest)
     with current_code(), resuming_together() as notes:
-        for setting, seed in product(settings, seeds):
+        added = _evaluations(settings, seeds, path)
+        for (setting, evaluation), seed in product(zip(settings, added, strict=True), seeds):
             home = path and path / member_name(setting.labels, seed)
             try:
-                members.append(new_member(**setting.arguments, seed=seed, dir=home))
+                members.append(new_member(**setting.arguments | evaluation, seed=seed, dir=home))
             except CheckpointError as error:
                 error.add_note("For a whole sweep, rlnb.load_sweep(dir) stands for rlnb.load(dir).")
                 raise
@@ -237,8 +262,8 @@ def sweep(
         return made.train(until, executor=executor, progress=progress)
     except KeyboardInterrupt as stopped:
         vars(stopped)["sweep"] = made
-        where = "Call it again to go on" if folder else "In a notebook it is sys.last_value.sweep"
-        stopped.add_note(f"The sweep keeps its progress. {where}.")
+        if folder is not None:
+            stopped.add_note("The sweep keeps its progress. Call it again to go on.")
         raise
 
 

@@ -20,7 +20,7 @@ from .scores import Labels
 from .space import Space, import_optuna
 
 RUNGS = 4
-State = Literal["running", "complete", "pruned", "failed"]
+State = Literal["running", "complete", "pruned", "stopped", "failed"]
 
 # %% ../../nbs/api/studies/trials.ipynb #410c5869
 @dataclasses.dataclass
@@ -34,6 +34,10 @@ class Trial:
     curve: list[list[float]] = dataclasses.field(default_factory=list)
     """Pairs of a step and the metric there, for the plot."""
     error: str = ""
+    step: int = 0
+    """The step that its runs have reached: the least, if they differ."""
+    total_steps: int = 0
+    seconds: float = 0.0
 
     @property
     def score(self) -> float:
@@ -44,7 +48,7 @@ class Trial:
     def merit(self) -> tuple[float, ...]:
         """Orders trials that have ended: by how far they came, then by their scores, last first."""
         scores = [-math.inf if x is None else x for x in reversed(self.scores)]
-        return (0,) if self.state == "failed" else (len(scores), *scores)
+        return (0,) if self.state in ("failed", "stopped") else (len(scores), *scores)
 
 
 def rung_step(steps: int, rung: int) -> int:
@@ -55,10 +59,14 @@ def rung_step(steps: int, rung: int) -> int:
 def is_poor(trial: Trial, trials: Sequence[Trial]) -> bool:
     """Whether to prune `trial`, one of `trials`, at the rung that it has just reached."""
     rung = len(trial.scores)
-    rivals = [x for other in trials for x in other.scores[rung - 1 : rung] if x is not None]
+    at_rungs = [x.scores[:-1] if x.state == "stopped" else x.scores for x in trials]
+    rivals = [x for scores in at_rungs for x in scores[rung - 1 : rung] if x is not None]
     return rung <= RUNGS // 2 and len(rivals) >= 4 and bool(trial.score < np.median(rivals))
 
 # %% ../../nbs/api/studies/trials.ipynb #4693a4c0
+_IN_OPTUNA = {"failed": "FAIL", "stopped": "PRUNED"}
+
+
 @contextmanager
 def _quiet_optuna() -> Iterator[Any]:
     level = (optuna := import_optuna()).logging.get_verbosity()
@@ -80,7 +88,7 @@ def as_study(trials: Sequence[Trial], space: Space, *, ranked: bool = False) -> 
             state, value = "complete", merits.index(trial.merit)
         rungs = [(rung_step(space.base["steps"], n), x) for n, x in enumerate(trial.scores, 1)]
         frozen = optuna.trial.create_trial(
-            state=optuna.trial.TrialState["FAIL" if state == "failed" else state.upper()],
+            state=optuna.trial.TrialState[_IN_OPTUNA.get(state, state.upper())],
             value=value,
             params=trial.point,
             distributions=space.distributions,

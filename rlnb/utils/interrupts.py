@@ -7,6 +7,7 @@ __all__ = ['STOP_SIGNALS', 'uninterrupted', 'stopping_on_signals', 'heeding_inte
 
 # %% ../../nbs/api/utils/interrupts.ipynb #4544e3fc
 import ctypes
+import itertools
 import os
 import signal
 import sys
@@ -114,26 +115,29 @@ def ipython_shell() -> Any:
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
-def _stop_lines(stopped: KeyboardInterrupt, noun: str) -> list[str]:
-    kept, variables = vars(stopped)[noun], ipython_shell().user_ns
-    names = [name for name, x in variables.items() if x is kept and not name.startswith("_")]
-    if notes := getattr(stopped, "__notes__", None):  # From a caller that knows more.
-        advice = notes[-1]
-    elif names:
-        advice = f"The {noun} is kept, and {names[0]}.train() goes on from there."
-    else:
-        code = f"import sys; {noun} = sys.last_value.{noun}; {noun}.train()"
-        advice = f"The {noun} is kept. To go on: {code}"
+def _advice(kept: Any, noun: str, variables: dict[str, Any]) -> str:
+    """How to go on with `kept`, which gets a new name among the user's `variables` if need be."""
+    names = (name for name, x in variables.items() if x is kept and not name.startswith("_"))
+    spare = (f"stopped_{noun}" + f"_{n}" * (n > 1) for n in itertools.count(1))
+    name = next(names, None) or next(name for name in spare if name not in variables)
+    variables[name] = kept
+    return f"The {noun} is kept, and {name}.train() goes on from there."
+
+
+def _stop_lines(kept: Any, noun: str) -> list[str]:
+    advice = _advice(kept, noun, ipython_shell().user_ns)
     return [f"KeyboardInterrupt at step {kept.step:,}. {advice}"]
 
 
 @contextmanager
 def explaining_stop(kept: Any, noun: str) -> Iterator[None]:
-    """Has IPython show a stop as one line, which says how to go on with `kept`, a run or sweep."""
+    """At a prompt, has a stop say how to go on with `kept`, which has `step` and `train`."""
     try:
         yield
     except KeyboardInterrupt as stopped:
         if ipython_shell() is not None:
-            lines = partial(_stop_lines, stopped, noun)
+            lines = partial(_stop_lines, kept, noun)
             vars(stopped).update({noun: kept, "_render_traceback_": lines})
+        elif hasattr(sys, "ps1"):  # Python's own prompt.
+            stopped.add_note(_advice(kept, noun, vars(sys.modules["__main__"])))
         raise

@@ -115,7 +115,7 @@ class Style:
         ax.set_xlabel(across[0], **across[1])
         ax.set_ylabel(up[0], **up[1])
         ax.spines[["top", "right"]].set_visible(False)
-        if x == "step":
+        if x in ("step", "total_steps"):
             ax.xaxis.set_major_formatter(EngFormatter(sep=""))
 
     def label_rows(self, ax: Any, names: Sequence[str]) -> None:
@@ -172,6 +172,8 @@ def draw_bands(ax: Any, bands: Mapping[str, tuple[np.ndarray, Estimate]], style:
     for name, (points, band) in bands.items():
         color, marker = style.color(name), "o" * (len(points) == 1)
         ax.fill_between(points, band.low, band.high, color=color, alpha=0.2, linewidth=0)
+        if len(points) == 1:
+            ax.vlines(points, band.low, band.high, color=color, alpha=0.45)
         (line,) = ax.plot(points, band.value, marker=marker, color=color, ls=style.dashes(name))
         style.keys.setdefault(name, line)
 

@@ -18,6 +18,7 @@ from .comparisons import Style
 NAMES = {
     "complete": "#0072B2",
     "pruned": "#999999",
+    "stopped": "#CC79A7",
     "failed": "#000000",
     "best": "#D55E00",
     "fresh seeds": "#009E73",
