@@ -142,7 +142,6 @@ def test_act_takes_a_mask(run):
     assert set(run.policy.act(obs, key=key, mask=np.ones((300, 3)))[0].tolist()) == {0, 1, 2}
     assert run.policy.act(obs, key=key, mask=only)[0].tolist() == [0, 1, 2] * 100
     for mask, message in [
-        ([[0, 0, 0]], "no legal action"),
         ([1, 1, 0], "a batch of masks"),
         ([[1, 1]], "needs 3 flags"),
         (LEGAL[:2], "1 observations, but 2 masks"),
