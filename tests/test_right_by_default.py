@@ -6,6 +6,7 @@ import io
 import os
 import shutil
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,10 +14,12 @@ import optax
 import pandas as pd
 import pytest
 from gymnasium import spaces as gym
+from helpers import assert_same_run
 from test_saves import edit, newest, rewrite
 
 import rlnb
 from rlnb.core.spaces import Spaces
+from rlnb.envs.adapters import dmc
 from rlnb.storage import blocks
 from rlnb.storage.checkpoint import Checkpoint
 from rlnb.storage.directory import Folder
@@ -52,11 +55,35 @@ def test_lr_is_logged_only_where_it_is_the_rate_of_the_steps(learner):
     assert "lr" in columns_of(learner.replace(optimizer=optax.lion))
 
 
-def test_some_of_the_users_own_frames_are_held_out(tmp_path):
-    np.save(
-        path := tmp_path / "frames.npy", np.uint8(np.arange(10)[:, None, None] + np.zeros((8, 8)))
-    )
-    env = rlnb.make("SwingUp", size=8, background=path)
+@pytest.fixture
+def frames(tmp_path):
+    """The path of ten frames, each in the shade of its number."""
+    np.save(tmp_path / "frames.npy", np.uint8(np.arange(10)[:, None, None] + np.zeros((8, 8))))
+    return tmp_path / "frames.npy"
+
+
+def test_the_control_suite_holds_out_some_of_the_users_own_frames(frames, monkeypatch):
+    class Sky(gymnasium.Env):
+        observation_space, action_space = gym.Box(0, 255, (8, 8, 3), np.uint8), gym.Discrete(2)
+        image = np.tile(np.uint8([0, 0, 9]), (8, 8, 1))
+
+        def reset(self, *, seed=None, options=None):
+            return self.image, {}
+
+        def step(self, action):
+            return self.image, 0.0, False, False, {}
+
+    def shades(env):
+        (made := env.factory()()).reset(seed=0)
+        return {made.step(0)[0][0, 0, 0] for _ in range(10)}
+
+    monkeypatch.setattr(dmc, "ControlTask", lambda *_: Sky())
+    env = rlnb.make("dmc:cheetah-run", size=8, background=frames)
+    assert shades(env) == set(range(8)) and shades(env.for_evaluation()) == {8, 9}
+
+
+def test_swing_up_holds_out_some_of_the_users_own_frames(frames):
+    env = rlnb.make("SwingUp", size=8, background=frames)
 
     def shades(env):
         keys = jax.random.split(jax.random.key(0), 200)
@@ -125,6 +152,26 @@ def test_a_damaged_replay_block_costs_only_the_buffer(tmp_path, monkeypatch):
         assert jax.tree.all(jax.tree.map(np.array_equal, other.policy.params, run.policy.params))
     with pytest.raises(rlnb.CheckpointError, match=r"rlnb\.load\(dir\) opens the agent"):
         script()
+
+
+@pytest.mark.integration
+def test_a_sweep_with_a_damaged_buffer_opens_and_resumes_from_a_snapshot(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "LARGE", 1000)
+
+    def script(name, **options):
+        options |= {"steps": 128, "seeds": 1, "snapshot_every": 64, "progress": False}
+        return rlnb.sweep(GOAL, DQN, dir=tmp_path / name, **options).runs[0]
+
+    whole, run = script("whole"), script("damaged", until=96)
+    for block in run.dir.glob("saves/*/blocks/*"):
+        block.unlink()
+    with pytest.warns(UserWarning, match="replay buffer"):
+        opened = rlnb.load_sweep(tmp_path / "damaged")
+    assert opened.runs[0].metrics.equals(run.metrics) and run.step == 96
+    with pytest.raises(ValueError, match="init_from"):
+        opened.train(progress=False)
+    with pytest.warns(UserWarning, match="Opened .*step-64 instead"):
+        assert_same_run(script("damaged"), whole, tmp_path)
 
 
 def test_saves_are_spaced_by_the_bytes_that_they_write(tmp_path, monkeypatch):
