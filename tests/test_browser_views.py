@@ -21,7 +21,7 @@ import rlnb
 learner = rlnb.PPO(num_envs=16, rollout_steps=8, hidden=(8,), lr=0.003)
 run = rlnb.Run(rlnb.probes.RandomGoal(), learner, steps=1e10, log_every=128).train()
 """
-GO_ON = "import sys; run = sys.last_value.run; run.train()"
+GO_ON = "run = stopped_run; del stopped_run; run.train()"
 EDITOR = """
 import pathlib, time
 import rlnb
@@ -41,7 +41,9 @@ def test_stopping_going_on_and_reading_the_curves_untrusted(tmp_path):
     cells = TRAIN, GO_ON, "run.train(until=run.step + 1280)", "run"
     with notebook(tmp_path, *cells, width=900) as lab:
         page = lab.page
-        for number, advice in enumerate([f"To go on: {GO_ON}", "and run.train() goes on"]):
+        for number, advice in enumerate(
+            ["and stopped_run.train() goes on", "and run.train() goes on"]
+        ):
             output = lab.run(number, wait=False)
             curve = output.locator(".rlnb-curves img").first
             expect(curve).not_to_have_attribute("src", curve.get_attribute("src"))

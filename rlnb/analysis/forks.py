@@ -182,13 +182,13 @@ def fork(
 
 # %% ../../nbs/api/analysis/forks.ipynb #36b64f1e
 def chance_of_success(futures: Sequence[Trajectory]) -> Estimate | None:
-    """The share of `futures` that succeed, with its 95% Wilson interval, if the task has success.
+    """The share of `futures` that succeed, with an exact 95% interval, if the task has success.
 
-    A future that was cut short has not succeeded.
+    The interval is Clopper and Pearson's. A future that was cut short has not succeeded.
     """
     from scipy import stats
 
     if all(future.success is None for future in futures):
         return None
     test = stats.binomtest(sum(bool(future.success) for future in futures), len(futures))
-    return Estimate(test.statistic, *test.proportion_ci(method="wilson"))
+    return Estimate(test.statistic, *test.proportion_ci(method="exact"))
