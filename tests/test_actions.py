@@ -130,6 +130,8 @@ def test_an_agent_trained_with_masks_needs_one(kind):
         with pytest.raises(ValueError, match=r"trained with action masks.*mask="):
             call(obs)
     assert policy.act(obs, mask=[[0, 1, 0]])[0] == 1
+    assert policy.act(obs, mask=[[0, 0, 0]])[0] == policy.act(obs, mask=[[1, 1, 1]])[0]
+    assert np.isfinite(policy.value(obs, mask=[[0, 0, 0]]))
     if kind is rlnb.PPO:
         assert policy.value(obs) == policy.value(obs, mask=[[0, 1, 0]])
 

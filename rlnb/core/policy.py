@@ -18,7 +18,7 @@ from gymnasium import spaces as gym
 
 from .distrax_policies import in_env_units
 from .learner import Decision, Learner, Mode, Percept, Update
-from .masks import as_mask, mask_fault, observed_mask, refuse_fault
+from .masks import as_mask, observed_mask, or_any
 from .normalizers import Normalizers
 from .observations import misfit_message, misfits
 from .spaces import Spaces, map_space, to_env_action
@@ -92,7 +92,8 @@ class Policy(struct.PyTreeNode):
         It samples if given a `key` and is greedy otherwise. `start` marks the rows whose episode
         begins; `reward` is the previous step's; `head` picks a head in learners that have several.
         `mask` [rows, actions] marks the legal actions. An agent that was trained with masks needs
-        it, unless they are the key "action_mask" of a Dict observation.
+        it, unless they are the key "action_mask" of a Dict observation. A row with no legal action
+        may get any.
         """
         if key is None and greedy is not None and not greedy:
             raise ValueError("Sampling needs a key: pass key=jax.random.key(0).")
@@ -100,8 +101,6 @@ class Policy(struct.PyTreeNode):
         mode: Mode = "greedy" if greedy or key is None else "sample"
         percept = as_percept(self, obs, memory, start, reward, head, mask)
         require_mask(self, mask)
-        if not isinstance(legal := _mask_of(self, percept), jax.core.Tracer):
-            refuse_fault(mask_fault(legal))
         return _act(self, jax.random.key(0) if key is None else key, percept, memory, mode)
 
     def distribution(
@@ -198,7 +197,8 @@ def require_mask(policy: Policy, mask: Any) -> None:
 def _mask_of(policy: Policy, percept: Percept) -> Any:
     if not policy.learner.mask_actions:
         return None
-    return observed_mask(policy.spaces, percept.obs) if percept.mask is None else percept.mask
+    mask = observed_mask(policy.spaces, percept.obs) if percept.mask is None else percept.mask
+    return or_any(policy.spaces.action, mask)
 
 
 def _given_mask(policy: Policy, mask: Any) -> Any:
