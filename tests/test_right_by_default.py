@@ -5,6 +5,7 @@ import dataclasses
 import io
 import os
 import shutil
+from contextlib import nullcontext
 
 import gymnasium
 import jax
@@ -16,6 +17,7 @@ import pytest
 from gymnasium import spaces as gym
 from helpers import assert_same_run
 from test_saves import edit, newest, rewrite
+from test_users_environments import Idle
 
 import rlnb
 from rlnb.core.spaces import Spaces
@@ -98,6 +100,24 @@ def test_a_tanh_policy_refuses_integers_with_no_upper_bound(learner):
     spaces = Spaces(gym.Box(0, 1, (2,)), gym.Box(10, np.inf, (1,), np.int32))
     with pytest.raises(ValueError, match="needs a bounded Box"):
         jax.eval_shape(lambda key: learner.init(key, spaces), jax.random.key(0))
+
+
+@pytest.mark.parametrize("truncated", [False, True])
+def test_a_corrupted_last_observation_is_refused_where_it_is_bootstrapped_from(truncated):
+    class EndsOutside(rlnb.Env):
+        observation_space = action_space = gym.Discrete(3)
+
+        def sample_level(self, key):
+            return jnp.int32(0)
+
+        def reset(self, key, level):
+            return level, level
+
+        def step(self, key, state, action):
+            return state, rlnb.Step(state + 6, 0.0, terminated=not truncated, truncated=truncated)
+
+    with pytest.raises(ValueError, match="the value 6,") if truncated else nullcontext():
+        assert rlnb.Run(EndsOutside(), Idle(), steps=16).train(progress=False).step == 16
 
 
 def test_owl_never_starts_from_weights_that_it_cannot_protect():

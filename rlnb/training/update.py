@@ -40,7 +40,7 @@ from rlnb.experience.transforms import (
 from .staging import attached, bases_of, detached
 from ..utils.compilation import compiled
 from ..utils.devices import on_cpu
-from ..utils.trees import Tree, concatenate, map_nodes, nodes_of, take
+from ..utils.trees import Tree, concatenate, map_nodes, nodes_of, select, take
 
 # %% ../../nbs/api/training/update.ipynb #3991ecbf
 class Parts(struct.PyTreeNode):
@@ -248,7 +248,9 @@ def learn(
     metrics = _scalars(update.metrics, *(x.metrics for x in results.values()))
     fault = first_fault(shaped.steps, update)  # Normalising would spread a NaN and clip infinity.
     stored = bool(nodes_of(Replay, train_state.learner))
-    worst = worst_misfits(env.observation_space, rollout.transitions.obs, cast=stored)
+    steps = rollout.transitions
+    both = steps.obs, select(steps.terminated, steps.obs, steps.next_obs)  # Truncation bootstraps.
+    worst = jnp.maximum(*(worst_misfits(env.observation_space, x, cast=stored) for x in both))
     fault = jnp.where((worst != -jnp.inf).any(), MISFIT, fault)
     train_state = train_state.with_transform_states({name: x.state for name, x in results.items()})
     train_state = train_state.replace(learner=update.state, curriculum=curriculum)
