@@ -95,7 +95,7 @@ def test_a_world_model_and_a_bonus_train_on_stacked_frames():
 
 @pytest.fixture
 def released(tmp_path):
-    shutil.unpack_archive(saves.FIXTURES / "images.zip", tmp_path)
+    shutil.unpack_archive(saves.FIXTURES / "6076727" / "images.zip", tmp_path)
     return tmp_path
 
 

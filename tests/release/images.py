@@ -75,4 +75,4 @@ if __name__ == "__main__":
             finished = script(name, Path(later, name)).policy.params
             record = {"obs": obs, "behaviour": saves.behaviour(run, obs), "finished": finished}
             np.savez(Path(kept, name), **saves.named(record))
-        shutil.make_archive(str(saves.FIXTURES / "images"), "zip", kept)
+        shutil.make_archive(str(saves.FIXTURES / "6076727" / "images"), "zip", kept)

@@ -1,6 +1,6 @@
-"""Scripts as a user of the release wrote them, and what is recorded of their runs.
+"""Scripts as a user of a release wrote them, and what is recorded of their runs.
 
-The release and the present code both run this file, so it uses public names only. Changing a
+The releases and the present code all run this file, so it uses public names only. Changing a
 script means making its fixture again: see make_fixtures.py.
 """
 
@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import spaces as gym
 
 import rlnb
 
@@ -128,22 +129,65 @@ def denoised_sac(**where):
     return _train(rlnb.make("Pendulum", max_steps=7), learner, **where)
 
 
-SCRIPTS = {
-    script.__name__: script
-    for script in (
-        vpg_stages,
-        a2c_plr,
-        ppo_accel,
-        recurrent_muon_sfl,
-        dqn_sweep,
-        ppo_gymnasium,
-        sac_gymnasium,
-        owl_ewc_visit_bonus,
-        owl_functional,
-        dreamer,
-        denoised_sac,
-    )
-}
+def pqn_recurrent(**where):
+    learner = rlnb.PQN(**SMALL, rnn="gru", rnn_size=8, epochs=1, minibatches=2)
+    return _train(rlnb.make("CartPole", max_steps=14), learner, **where)
+
+
+def ppo_rnd_best(**where):
+    learner = rlnb.PPO(**SMALL, epochs=1, last_action=True, layer_norm=True, target_kl=0.5)
+    best = {"eval_every": 256, "eval_random_levels": 2, "keep_best": "eval/random/episode_return"}
+    return _train(rlnb.make("Acrobot", max_steps=9), learner, bonus=rlnb.RND(), **best, **where)
+
+
+def sac_normalized(**where):
+    learner = rlnb.SAC(**SMALL, **REPLAY, normalize_obs=True, policy_delay=2)
+    return _train(rlnb.make("Pendulum", max_steps=7), learner, **where)
+
+
+def ppo_preset(*, dir, until):
+    small = {"steps": BUDGET, "num_envs": 4, "rollout_steps": 8, "lr": 0.01}
+    return [rlnb.preset("cartpole-ppo", **small, dir=dir).train(until, progress=False)]
+
+
+BEST_PRICE = 11.0
+
+
+class Pricing(rlnb.Env):
+    """The user's own code, with actions that are bounded on one side."""
+
+    observation_space, action_space = gym.Box(0, 1, (1,)), gym.Box(0, np.inf, (1,))
+
+    def sample_level(self, key):
+        return jax.random.uniform(key, (1,))
+
+    def reset(self, key, level):
+        return level, level
+
+    def step(self, key, state, action):
+        return state, rlnb.Step(state, -jnp.abs(action[0] - BEST_PRICE), terminated=True)
+
+
+def halved_loss(prediction, target, **options):
+    loss, metrics = rlnb.ppo_loss(prediction, target, **options)
+    return loss / 2, metrics
+
+
+def own_code(**where):
+    return _train(Pricing(), rlnb.PPO(**SMALL, epochs=1, loss=halved_loss), **where)
+
+
+def search(dir, trials):
+    learner, space = rlnb.PPO(**SMALL, epochs=1), {"lr": [0.01, 0.003, 0.001]}
+    options = {"steps": 128, "fresh_seeds": 2, "together": 1, "parallel": 1, "progress": False}
+    return rlnb.tune(rlnb.probes.Coin(), learner, space=space, trials=trials, dir=dir, **options)
+
+
+FIRST = [vpg_stages, a2c_plr, ppo_accel, recurrent_muon_sfl, dqn_sweep, ppo_gymnasium]
+FIRST += [sac_gymnasium, owl_ewc_visit_bonus, owl_functional, dreamer, denoised_sac]
+SECOND = [*FIRST, pqn_recurrent, ppo_rnd_best, sac_normalized, ppo_preset, own_code]
+SCRIPTS = {script.__name__: script for script in SECOND}
+SAVED_BY = {"6076727": [x.__name__ for x in FIRST], "f576771": list(SCRIPTS)}
 
 
 def train_to_save(name, dir):
@@ -155,6 +199,8 @@ def train_to_save(name, dir):
 
 def open_saved(name, dir):
     """The runs in a script's folder, opened without the script."""
+    if name == "own_code":
+        return [rlnb.load(dir, env=Pricing(), loss=halved_loss)]
     return rlnb.load_sweep(dir).runs if name.endswith("sweep") else [rlnb.load(dir)]
 
 
