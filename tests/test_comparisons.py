@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import time
 from types import SimpleNamespace
 
 import jax.numpy as jnp
@@ -124,6 +125,28 @@ def test_the_shared_levels_are_the_ones_that_the_user_named():
     assert table.iqm.tolist() == [1, 1] and table.metric[0] == "eval/episode_return"
     tips = {"tip": [0.0, 5.0]}
     assert_tie(rlnb.sweep(Pays(), SMALL, grid=tips, eval_env=Pays(), **options).summary())
+
+
+@pytest.mark.integration
+def test_a_member_is_not_charged_for_the_time_of_another(monkeypatch):
+    clock, jump = time.perf_counter, [0]
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + jump[0])
+
+    class Slow(rlnb.Uniform):
+        """Each refresh seems to take `hours`."""
+
+        hours: float = rlnb.option(default=0.0, traced=True)
+
+        def refresh_period(self, env, learner):
+            return 1
+
+        def refresh(self, state, key, env, policy):
+            jump[0] += 3600 * self.hours
+            return Refreshed(state)
+
+    options = {"steps": 128, "seeds": 1, "grid": {"hours": [0, 1]}, "eval_every": 128}
+    study = rlnb.sweep(GOAL, SMALL, Slow(), together=2, progress=False, **options)
+    assert [run.metrics.seconds.max() // 3600 for run in study.runs] == [0, 2]
 
 
 @pytest.mark.integration

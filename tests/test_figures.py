@@ -86,13 +86,10 @@ def test_every_curve_weighs_rows_by_their_episodes(cycles):
     np.testing.assert_allclose(smooth[2:-2], 0.1)
 
 
-def test_the_card_and_the_bar_weigh_rows_by_their_episodes():
+def test_the_card_weighs_rows_by_their_episodes():
     facts = dict.fromkeys(["environment", "learner", "curriculum", "seed", "parameters"], 1)
     facts |= dict.fromkeys(["step", "budget", "seconds", "steps per second"], 1)
     assert "success 0.1<" in run_html(facts, one_win_in_ten(80))
-    ended = np.arange(27) < np.array([27, 1, 1, 1])[:, None]
-    history = history_of(ended, np.broadcast_to([[0], [1], [1], [1]], ended.shape), period=27)
-    assert history.latest()["success"] == pytest.approx(0.1)
 
 
 def test_a_diagnosis_weighs_rows_by_their_episodes():

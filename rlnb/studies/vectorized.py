@@ -40,6 +40,7 @@ from ..utils.devices import lanes, on_cpu
 from ..utils.errors import NonFiniteError
 from ..utils.interrupts import heeding_interrupts
 from ..utils.pacing import Pacer
+from ..utils.status import timing
 from ..utils.trees import take
 from ..utils.worker import inheriting
 
@@ -132,10 +133,19 @@ def _run_slice(
     )
 
 
+def _charged(run_state: RunState, seconds: float) -> RunState:
+    """`run_state` with its clock set to `seconds` after its last row."""
+    rows = run_state.history.closed().rows
+    return run_state.after(seconds=(rows[-1]["seconds"] if rows else 0) + seconds)
+
+
 def _update(
-    live: dict[int, Session], width: int, pacer: Pacer, most: int
+    live: dict[int, Session], width: int, pacer: Pacer, most: int, spent: dict[int, float]
 ) -> Steps[dict[int, NonFiniteError]]:
-    """`Session.update` for the sessions by place. Returns the errors of those that met a fault."""
+    """`Session.update` for the sessions by place. Returns the errors of those that met a fault.
+
+    `spent` has the seconds of the periodic tasks that each has just run.
+    """
     first = live[min(live)]
     sessions, staging = [live.get(place, first) for place in range(width)], first.trainer.staging
     length = max(1, schedule.most_updates(first.config) // width)
@@ -154,8 +164,9 @@ def _update(
             step = before[place].counters.step
             errors[place] = schedule.fault_error(session.config, reports[place], step)
         else:
-            result = train_states[place], reports[place], seconds
-            session.accept(schedule.with_reports(session.config, before[place], *result))
+            start = _charged(before[place], spent[place])
+            result = train_states[place], reports[place], seconds / width
+            session.accept(schedule.with_reports(session.config, start, *result))
     return errors
 
 
@@ -176,11 +187,18 @@ def _training(batch: Batch, until: Until, watch: Watch, failures: Failures) -> S
         live, pacer = dict[int, Session](), Pacer()
         sinks = [member.new_sink() for member in batch.members]
         for place, member in enumerate(batch.members):
-            session = member.trainer.session(sinks[place], stop_of(member, until))
-            live[place] = sessions.enter_context(session)
-        while free := {place: n for place, x in live.items() if (n := x.run_periodic_tasks(watch))}:
-            live = {place: live[place] for place in free}
-            errors = yield from _update(live, batch.width, pacer, min(free.values()))
+            opened = member.trainer.session(sinks[place], stop_of(member, until))
+            live[place] = sessions.enter_context(opened)
+        while True:
+            free, spent = dict[int, int](), dict[int, float]()
+            for place, session in live.items():
+                with timing() as spans:
+                    free[place] = session.run_periodic_tasks(watch)
+                spent[place] = sum(spans)
+            if not (live := {place: x for place, x in live.items() if free[place]}):
+                break
+            most = min(free[place] for place in live)
+            errors = yield from _update(live, batch.width, pacer, most, spent)
             for place, error in errors.items():
                 failures[batch.members[place].run.name] = error
                 del live[place]
