@@ -15,12 +15,13 @@ from typing import Any, Literal
 from ..analysis.evaluation import require_playable
 from ..core.image_layouts import needs_legacy_images
 from ..core.learner import Learner
+from ..core.masks import from_before_masks
 from ..core.options import checked
 from ..curricula.contract import Curriculum
 from ..curricula.uniform import Uniform
-from ..envs.adapters.host import naming_imports
+from ..envs.adapters.host import naming_imports, require_sound
 from ..envs.catalog import as_env
-from ..envs.contract import Env
+from ..envs.contract import Env, require_levels
 from .warm_start import WarmStart, WeightSource
 from ..storage.checkpoint import Checkpoint, reading
 from ..storage.directory import Folder
@@ -51,6 +52,24 @@ def run_folder(dir: PathLike) -> Folder:
     return folder
 
 
+def _refuse_wrong_results(config: RunConfig) -> None:
+    """Refuses a new run whose results would be wrong. A saved one still opens."""
+    for env in config.env, config.test_env:
+        require_sound(env)
+    if config.curriculum.chooses_levels:
+        require_levels(config.env, type(config.curriculum).__name__)
+    if config.eval_levels is not None:
+        require_levels(config.test_env, "eval_levels")
+
+
+def _with_saved_masks(config: RunConfig, save: Checkpoint) -> RunConfig:
+    """`config` without masks, if the run was trained without those that its environment gives."""
+    has = {x: f"world/actors/percept/{x}" in save.arrays for x in ("start", "mask")}
+    if config.env.spaces.masked and config.learner.mask_actions and has["start"] > has["mask"]:
+        return config.replace(learner=from_before_masks(config.learner))
+    return config
+
+
 def new_trainer(
     env: Env | str | Callable[[], Any],
     learner: Learner,
@@ -79,9 +98,11 @@ def new_trainer(
             revision = None if folder is None else folder.stamp()
             if folder is not None and revision is not None:
                 if config.env.spaces.masked or needs_legacy_images(config.env.observation_space):
-                    config = as_saved(config, folder.read(lazily=True).about["settings"])
+                    save = folder.read(lazily=True)
+                    config = _with_saved_masks(as_saved(config, save.about["settings"]), save)
                 run_state = resume(folder, config)
             else:
+                _refuse_wrong_results(config)
                 if warm_start.has_legacy_images(config.env):
                     config = config.replace(legacy_images=True)
                 run_state = start(config, warm_start.weights_for(learner))
@@ -120,7 +141,7 @@ def open_trainer(
             raise ValueError(f"its snapshot for step {at:,} holds step {reached:,}")
     with current_code(), naming_imports(checkpoint.about.get("imports")):
         given = {name: as_env(x) if name == "env" else x for name, x in (parts or {}).items()}
-        config = rebuild_config(settings, checkpoint.arrays, given)
+        config = _with_saved_masks(rebuild_config(settings, checkpoint.arrays, given), checkpoint)
         found = changes_since(checkpoint, config)
         if other := "".join(f"\n  {x}" for x in found if not x.only_code):
             raise CheckpointError(f"These parts differ from those saved in {folder.name}:{other}")
