@@ -112,6 +112,12 @@ def test_gymnasiums_normalisers_are_refused_with_the_option_to_use(place, name, 
         returns(env[place]())
 
 
+def test_a_new_run_is_refused_before_it_has_a_folder(tmp_path):
+    with pytest.raises(ValueError, match="normalize_reward=True"):
+        rlnb.Run(lambda: wrappers.NormalizeReward(Clock()), Lowest(), steps=1, dir=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
 def test_a_normaliser_with_frozen_statistics_is_a_fixed_function():
     def frozen():
         env = wrappers.NormalizeObservation(Clock())
@@ -225,6 +231,33 @@ def stacked():
 @pytest.mark.parametrize("env", [PluralInfo, Property, SingularProperty, SingularMethod, stacked])
 def test_a_mask_is_obeyed_however_it_is_given(env, way):
     assert returns(way(env)) == [8, 8]
+
+
+def test_a_run_saved_before_its_mask_or_its_fault_was_found_opens(tmp_path):
+    class Changing(Clock):
+        pass
+
+    chosen = rlnb.Uniform(as_env(Changing).sample_levels(2))
+    rlnb.Run(Changing, Lowest(), chosen, steps=24).train(12, progress=False).save(tmp_path)
+    Changing.action_mask = Clock.legal
+    Changing.observe = lambda self: (np.float32([random.random()]), {})
+    with pytest.warns(UserWarning):  # Of the ignored seed, and of the changed code.
+        run = rlnb.load(tmp_path, env=Changing, learner=Lowest())
+    assert run.env.spaces.masked and not run.env.replays_levels
+    assert run.train(progress=False).episodes.episode_return.tolist() == [3] * 8
+    with pytest.warns(UserWarning):
+        assert rlnb.load(tmp_path, env=Changing, learner=Lowest()).step == 24
+
+
+@pytest.mark.integration
+def test_an_exported_agent_keeps_to_the_newest_stacked_mask(tmp_path):
+    import onnxruntime
+
+    policy = rlnb.Run(stacked, rlnb.PPO(num_envs=2, hidden=()), steps=1000).policy
+    session = onnxruntime.InferenceSession(policy.export(tmp_path / "agent.onnx"))
+    masks = np.int8([np.roll(np.eye(3), -n, 0) for n in range(3)])
+    (actions,) = session.run(None, {"action_mask": masks, "time": np.zeros((3, 3, 1), "f")})
+    assert actions.tolist() == [2, 0, 1]
 
 
 class Late(Clock):

@@ -7,6 +7,7 @@ __all__ = ['Actions', 'Configured', 'MASK_FAULTS', 'as_mask', 'all_legal', 'or_a
            'mask_fault', 'refuse_fault', 'mask_option', 'from_before_masks', 'mask_keyword']
 
 # %% ../../nbs/api/core/masks.ipynb #e29cc30a
+import copy
 import dataclasses
 from typing import Any, TypeVar
 
@@ -122,7 +123,9 @@ def from_before_masks(learner: Configured) -> Configured:
         for name, x in learner.options().items()
         if name == "mask_actions" or (isinstance(x, Options) and hasattr(x, "mask_actions"))
     }
-    return learner.replace(**changes) if changes else learner
+    unmasked = copy.copy(learner)  # Not `replace`, since a user's learner may declare a plain bool.
+    vars(unmasked).update(changes)
+    return unmasked
 
 
 def mask_keyword(mask: Any) -> dict[str, Any]:

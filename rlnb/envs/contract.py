@@ -144,6 +144,10 @@ class Env(ABC):
         """The environment in which to test an agent trained in this one. By default, itself."""
         return self
 
+    def refusal(self) -> str | None:
+        """Why results on it would be wrong, if its adapter has found a reason."""
+        return None
+
     def is_solvable(self, level: Any) -> jax.Array:
         """False only if no policy can succeed on `level`."""
         return jnp.array(True)

@@ -6,7 +6,7 @@
 __all__ = ['MOST_STEPS', 'MOST_EVAL_EPISODES', 'RunConfig', 'legacy_images_in', 'as_saved', 'rebuild_config']
 
 # %% ../../nbs/api/training/config.ipynb #bba9ee09
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, ClassVar
 
 from ..core.image_layouts import needs_legacy_images
@@ -16,7 +16,7 @@ from ..core.options import Options, option
 from ..curricula.contract import Curriculum
 from ..envs.catalog import as_env, as_levels
 from ..envs.check import check_shapes
-from ..envs.contract import Env, require_levels
+from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..experience.transforms import Transform
 from ..storage.serialization import Arrays, flat_description, rebuild_options
@@ -78,8 +78,6 @@ class RunConfig(Options):
                 f"lagged_refresh needs a curriculum that refreshes, such as SFL. "
                 f"{self.curriculum!r} does not."
             )
-        if self.curriculum.chooses_levels:
-            require_levels(self.env, type(self.curriculum).__name__)
         self.curriculum.check(self.env, self.learner)
         if self.eval_env is not None:
             vars(self)["eval_env"] = as_env(self.eval_env)
@@ -91,7 +89,6 @@ class RunConfig(Options):
         if self.video_every and not (self.test_env.has("render") or own_videos):
             raise ValueError(f"video_every has nothing to film: {self.test_env!r} cannot render.")
         if self.eval_levels is not None:
-            require_levels(self.test_env, "eval_levels")
             vars(self)["eval_levels"] = levels = as_levels(self.eval_levels)
             self.test_env.accept_levels(levels)
         elif self.evaluates and not self.random_tests:
@@ -172,12 +169,14 @@ def legacy_images_in(saved: dict[str, Any], env: Env) -> bool:
     return bool(saved.get("legacy_images", needs_legacy_images(env.observation_space)))
 
 
-def as_saved(config: RunConfig, saved: dict[str, Any]) -> RunConfig:
-    """`config`, with the action masks and the image layouts that the `saved` settings had."""
+def as_saved(config: RunConfig, saved: dict[str, Any], arrays: Container[str] = ()) -> RunConfig:
+    """`config`, with the action masks and the image layouts of these `saved` settings and `arrays`."""
     if (legacy := legacy_images_in(saved, config.env)) != config.legacy_images:
         config = config.replace(legacy_images=legacy)
     options = flat_description({"learner": saved["learner"]}).items()
-    if any(name.endswith(".mask_actions") and x is not None for name, x in options):
+    asked = {x for name, x in options if name.endswith(".mask_actions") and x is not None}
+    not_found = "world/actors/percept/start" in arrays and "world/actors/percept/mask" not in arrays
+    if asked and not (True in asked and not_found):
         return config
     masked = config.learner.mask_actions and config.env.spaces.masked
     return config.replace(learner=from_before_masks(config.learner)) if masked else config
@@ -185,4 +184,4 @@ def as_saved(config: RunConfig, saved: dict[str, Any]) -> RunConfig:
 
 def rebuild_config(saved: dict[str, Any], arrays: Arrays, parts: Mapping[str, Any]) -> RunConfig:
     """The settings in a checkpoint, with `parts` in place of what a name cannot rebuild."""
-    return as_saved(rebuild_options(RunConfig, saved, arrays, parts), saved)
+    return as_saved(rebuild_options(RunConfig, saved, arrays, parts), saved, arrays)

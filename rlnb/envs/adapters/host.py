@@ -212,6 +212,9 @@ class HostEnv(Options, Env):
         )
         return shapes
 
+    def refusal(self) -> str | None:
+        return self.facts.refusal
+
     def longest_episode(self) -> int | None:
         return self.facts.limit
 
@@ -246,9 +249,9 @@ class HostEnv(Options, Env):
 
 
 def require_sound(env: Env) -> None:
-    """Refuses a Gymnasium environment on which results would be wrong."""
-    if isinstance(env, HostEnv) and env.facts.refusal:
-        raise ValueError(env.facts.refusal)
+    """Refuses an environment on which results would be wrong."""
+    if reason := env.refusal():
+        raise ValueError(reason)
 
 
 def draw(simulators: Simulators, rows: list[int]) -> list[np.ndarray]:
