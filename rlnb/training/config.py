@@ -170,7 +170,7 @@ def legacy_images_in(saved: dict[str, Any], env: Env) -> bool:
 
 
 def as_saved(config: RunConfig, saved: dict[str, Any], arrays: Container[str] = ()) -> RunConfig:
-    """`config`, with the action masks and the image layouts of these `saved` settings and `arrays`."""
+    """`config`, with the action masks and the image layouts of a save with these parts."""
     if (legacy := legacy_images_in(saved, config.env)) != config.legacy_images:
         config = config.replace(legacy_images=legacy)
     options = flat_description({"learner": saved["learner"]}).items()
