@@ -3436,8 +3436,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'rlnb/runs/building.py'),
                                     'rlnb.runs.building._warn_if_surpassed': ( 'api/runs/building.html#_warn_if_surpassed',
                                                                                'rlnb/runs/building.py'),
-                                    'rlnb.runs.building._with_saved_masks': ( 'api/runs/building.html#_with_saved_masks',
-                                                                              'rlnb/runs/building.py'),
                                     'rlnb.runs.building.new_trainer': ('api/runs/building.html#new_trainer', 'rlnb/runs/building.py'),
                                     'rlnb.runs.building.open_trainer': ('api/runs/building.html#open_trainer', 'rlnb/runs/building.py'),
                                     'rlnb.runs.building.refuse_search': ('api/runs/building.html#refuse_search', 'rlnb/runs/building.py'),

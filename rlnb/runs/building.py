@@ -15,7 +15,6 @@ from typing import Any, Literal
 from ..analysis.evaluation import require_playable
 from ..core.image_layouts import needs_legacy_images
 from ..core.learner import Learner
-from ..core.masks import from_before_masks
 from ..core.options import checked
 from ..curricula.contract import Curriculum
 from ..curricula.uniform import Uniform
@@ -62,14 +61,6 @@ def _refuse_wrong_results(config: RunConfig) -> None:
         require_levels(config.test_env, "eval_levels")
 
 
-def _with_saved_masks(config: RunConfig, save: Checkpoint) -> RunConfig:
-    """`config` without masks, if the run was trained without those that its environment gives."""
-    has = {x: f"world/actors/percept/{x}" in save.arrays for x in ("start", "mask")}
-    if config.env.spaces.masked and config.learner.mask_actions and has["start"] > has["mask"]:
-        return config.replace(learner=from_before_masks(config.learner))
-    return config
-
-
 def new_trainer(
     env: Env | str | Callable[[], Any],
     learner: Learner,
@@ -99,7 +90,7 @@ def new_trainer(
             if folder is not None and revision is not None:
                 if config.env.spaces.masked or needs_legacy_images(config.env.observation_space):
                     save = folder.read(lazily=True)
-                    config = _with_saved_masks(as_saved(config, save.about["settings"]), save)
+                    config = as_saved(config, save.about["settings"], save.arrays)
                 run_state = resume(folder, config)
             else:
                 _refuse_wrong_results(config)
@@ -141,7 +132,7 @@ def open_trainer(
             raise ValueError(f"its snapshot for step {at:,} holds step {reached:,}")
     with current_code(), naming_imports(checkpoint.about.get("imports")):
         given = {name: as_env(x) if name == "env" else x for name, x in (parts or {}).items()}
-        config = _with_saved_masks(rebuild_config(settings, checkpoint.arrays, given), checkpoint)
+        config = rebuild_config(settings, checkpoint.arrays, given)
         found = changes_since(checkpoint, config)
         if other := "".join(f"\n  {x}" for x in found if not x.only_code):
             raise CheckpointError(f"These parts differ from those saved in {folder.name}:{other}")
