@@ -38,13 +38,16 @@ def has_interval(seeds: Sequence[int]) -> bool:
     return min(seeds) >= (FEW_SEEDS if len(seeds) < 3 else 3)
 
 
-def _bootstrap_ends(scores: Scores, confidence: float) -> Any:
+def iqm(scores: Scores, confidence: float = 0.95) -> Estimate:
+    """The interquartile mean over all tasks and seeds. Further axes of the scores are kept."""
     from scipy import stats
 
-    runs = sum(map(len, scores))
-    freedom = runs - len(scores)
+    value, seeds = _middle_mean(*scores, axis=0), [len(task) for task in scores]
+    if not has_interval(seeds) or np.isnan(value).all():
+        return Estimate(value, value * np.nan, value * np.nan)
+    freedom = (runs := sum(seeds)) - len(seeds)
     tail = stats.norm.cdf(np.sqrt(runs / freedom) * stats.t.ppf((1 - confidence) / 2, freedom))
-    return stats.bootstrap(
+    ends = stats.bootstrap(
         scores,
         _middle_mean,
         n_resamples=RESAMPLES,
@@ -53,27 +56,7 @@ def _bootstrap_ends(scores: Scores, confidence: float) -> Any:
         method="percentile",
         rng=np.random.default_rng(0),
     ).confidence_interval
-
-
-def _t_margin(scores: Scores, confidence: float) -> Any:
-    from scipy import stats
-
-    ordered, tasks = np.sort(np.concatenate(scores), 0), len(scores)
-    runs = len(ordered)
-    kept = runs - 2 * (cut := runs // 4)
-    clipped = [np.clip(x, ordered[cut], ordered[-1 - cut]) for x in scores]
-    of_mean = sum(x.var(0, ddof=1) / len(x) for x in clipped) / tasks**2
-    error = np.sqrt(of_mean * runs * (runs - 1) / (kept * (kept - 1)))
-    return error * stats.t.ppf((1 + confidence) / 2, (runs - tasks) * (kept - 1) / (runs - 1))
-
-
-def iqm(scores: Scores, confidence: float = 0.95) -> Estimate:
-    """The interquartile mean over all tasks and seeds. Further axes of the scores are kept."""
-    value = _middle_mean(*scores, axis=0)
-    if not has_interval([len(task) for task in scores]) or np.isnan(value).all():
-        return Estimate(value, value * np.nan, value * np.nan)
-    (low, high), margin = _bootstrap_ends(scores, confidence), _t_margin(scores, confidence)
-    return Estimate(value, np.minimum(low, value - margin), np.maximum(high, value + margin))
+    return Estimate(value, *(value + (end - value) * (1 + 3 / freedom) for end in ends))
 
 # %% ../../nbs/api/analysis/statistics.ipynb #69796f34
 def profile(scores: Scores, thresholds: np.ndarray, confidence: float = 0.95) -> Estimate:

@@ -43,10 +43,10 @@ def final_score(points: pd.DataFrame, last: float) -> float:
 
 
 def costs_of(runs: Sequence[Run]) -> dict[str, float]:
-    """The mean of what `runs` have cost: steps, those that scored levels included, and seconds."""
+    """What one of `runs` cost. The median of the seconds leaves out the one that compiled."""
     return {
         "total_steps": round(np.mean([run.step + run.scoring_steps for run in runs])),
-        "seconds": float(np.mean([run.metrics["seconds"].max() for run in runs])),
+        "seconds": float(np.median([run.metrics["seconds"].max() for run in runs])),
     }
 
 
