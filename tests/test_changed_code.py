@@ -71,6 +71,14 @@ def test_so_does_an_attribute_of_a_module_or_a_file(amount, tmp_path):
         assert rlnb.evaluate(env, policy, episodes=1).episode_return.tolist() == [settings.PAY]
 
 
+def test_the_shape_of_a_level_follows_a_global():
+    source = "class Wide(rlnb.probes.Counter):\n  def sample_level(self, key): return zeros(WIDTH)"
+    cells = notebook(source, rlnb=rlnb, zeros=jax.numpy.zeros)
+    env = cells["Wide"]()
+    for cells["WIDTH"] in (2, 3):
+        assert env.level_shapes().shape == (cells["WIDTH"],)
+
+
 def test_a_rule_follows_its_globals_for_any_number_of_rows():
     cells = notebook("rule = lambda key, obs: ACTION", ACTION=0)
     policy = rlnb.Policy.from_function(rlnb.make("CartPole").spaces, cells["rule"])

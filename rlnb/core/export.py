@@ -25,6 +25,7 @@ from .masks import all_legal
 from .normalizers import Moments, Normalizers
 from .spaces import Spaces, map_space, zeros
 from ..utils.files import PathLike, write_whole
+from ..utils.redefinition import following
 
 try:
     import onnxruntime
@@ -211,7 +212,9 @@ def export_policy(policy: _Policy, path: PathLike) -> Path:
         raise TypeError(f'Expected the path of a file, such as "agent.onnx", not {path!r}.')
     if (path := Path(path).expanduser()).is_dir():
         raise ValueError(f'{path} is a folder. Name a file, such as "agent.onnx".')
-    step = _GreedyStep(policy)
-    model = translate(step.on_row, step.inputs, step.outputs, RULES, optional=list(step.keywords))
-    _check(step, data := model.SerializeToString())
+    with following(policy):
+        step = _GreedyStep(policy)
+        optional = list(step.keywords)
+        model = translate(step.on_row, step.inputs, step.outputs, RULES, optional=optional)
+        _check(step, data := model.SerializeToString())
     return write_whole(path, data)

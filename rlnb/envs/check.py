@@ -21,6 +21,7 @@ from ..core.options import checked
 from ..core.spaces import map_space, zeros
 from .contract import Env, Step
 from ..utils.compilation import compiled, current_code
+from ..utils.redefinition import following
 from ..utils.seeds import key_for
 from ..utils.trees import count_rows, select, take
 
@@ -33,7 +34,8 @@ def _layout(tree: Any, dtypes: bool = True) -> Any:
 
 def _traced(env: Env, method: str, *arguments: Any) -> Any:
     try:
-        result = jax.eval_shape(lambda *given: getattr(env, method)(*given), *arguments)
+        with following(env):
+            result = jax.eval_shape(lambda *given: getattr(env, method)(*given), *arguments)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise ValueError(
             f"{env!r}.{method} uses an array's value in Python, so it cannot be compiled. Use "

@@ -26,6 +26,7 @@ from .levels import LevelSet
 from .names import Names, names_of
 from ..utils.compilation import compiled, current_code
 from ..utils.pictures import card_html, gallery_html
+from ..utils.redefinition import following
 from ..utils.seeds import key_for
 from ..utils.trees import concatenate
 
@@ -180,7 +181,8 @@ class Env(ABC):
 
     def level_shapes(self) -> Any:
         """The shapes and types of a level. Override this if `sample_level` is slow to trace."""
-        return jax.eval_shape(self.sample_level, jax.random.key(0))
+        with following(self):
+            return jax.eval_shape(self.sample_level, jax.random.key(0))
 
     def step_shapes(self) -> Step | None:
         """The shapes of a `Step`, from an adapter whose `step` cannot be traced. Otherwise None."""
@@ -220,7 +222,8 @@ class Env(ABC):
 
     def render_level(self, level: Any) -> np.ndarray:
         """A picture of a level's first state."""
-        return self.render(self.reset(jax.random.key(0), level)[0])
+        with following(self):
+            return self.render(self.reset(jax.random.key(0), level)[0])
 
     def format_levels(self, levels: LevelSet) -> str:
         """The levels in this environment's text format."""
@@ -311,7 +314,8 @@ def random_levels(env: Env, key: jax.Array, count: int, solvable: bool = False) 
         elif solvable and env.has("is_solvable"):
             raise ValueError(f"With costly_levels, {env!r} must reject levels in draw_levels.")
         else:
-            arrays, found = env.draw_levels(key, count), jnp.array(True)
+            with following(env):
+                arrays, found = env.draw_levels(key, count), jnp.array(True)
     if not found:
         raise ValueError(f"Next to none of the levels of {env!r} are solvable.")
     return LevelSet(env, arrays)

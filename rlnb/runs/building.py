@@ -16,6 +16,7 @@ from ..analysis.evaluation import require_playable
 from ..core.image_layouts import needs_legacy_images
 from ..core.learner import Learner
 from ..core.options import checked
+from ..core.spaces import unshifted
 from ..curricula.contract import Curriculum
 from ..curricula.uniform import Uniform
 from ..envs.adapters.host import naming_imports, require_sound
@@ -88,12 +89,19 @@ def new_trainer(
         with placed_on(as_mesh(devices)):
             revision = None if folder is None else folder.stamp()
             if folder is not None and revision is not None:
-                if config.env.spaces.masked or needs_legacy_images(config.env.observation_space):
+                spaces = config.env.spaces
+                if (
+                    spaces.masked
+                    or needs_legacy_images(spaces.observation)
+                    or unshifted(spaces) != spaces
+                ):
                     save = folder.read(lazily=True)
                     config = as_saved(config, save.about["settings"], save.arrays)
                 run_state = resume(folder, config)
             else:
                 _refuse_wrong_results(config)
+                if warm_start.has_unshifted_actions(config.env):
+                    config = config.replace(unshifted_actions=True)
                 if warm_start.has_legacy_images(config.env):
                     config = config.replace(legacy_images=True)
                 run_state = start(config, warm_start.weights_for(learner))

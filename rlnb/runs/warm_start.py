@@ -12,12 +12,12 @@ from typing import Any, Protocol, runtime_checkable
 from ..core.image_layouts import needs_legacy_images
 from ..core.learner import Learner
 from ..core.policy import Policy
-from ..core.spaces import has_legacy_images
+from ..core.spaces import has_legacy_images, unshifted
 from ..envs.contract import Env
 from ..storage.checkpoint import reading
 from ..storage.directory import Folder
 from ..storage.serialization import Arrays, digest
-from ..training.config import legacy_images_in
+from ..training.config import legacy_images_in, unshifted_actions_in
 from ..training.state import weights_of
 from ..utils.files import PathLike
 
@@ -50,6 +50,15 @@ class WarmStart:
             self.name = os.path.normpath(self._source.name)
         elif self._source is not None:
             self.name = f"weights with digest {digest(weights_of(self._source))}"
+
+    def has_unshifted_actions(self, env: Env) -> bool:
+        """Whether the weights centre the half-bounded actions of `env` on 0."""
+        if self._source is None or (old := unshifted(env.spaces)) == env.spaces:
+            return False
+        if isinstance(self._source, Folder):
+            saved = self._source.read(lazily=True, salvage=True)
+            return unshifted_actions_in(saved.about["settings"], env)
+        return self._source.spaces == old
 
     def has_legacy_images(self, env: Env) -> bool:
         """Whether the weights read the images of `env` by the first release's rule."""

@@ -282,6 +282,7 @@ def differences(saved: dict[str, Any], config: Options) -> list[Difference]:
     # None stands for a run from before masks, which `as_saved` keeps without them.
     found = (x for x in found if not (x.path.endswith(".mask_actions") and None in x[1:3]))
     neutral = ("save_every", "workers", "video_every", "video_episodes", "stop_at", "legacy_images")
+    neutral = (*neutral, "unshifted_actions")  # type: ignore[assignment]
     return [x for x in found if x.path not in neutral and not x.path.endswith(".buffer_on")]
 
 # %% ../../nbs/api/storage/serialization.ipynb #d2365939

@@ -42,6 +42,7 @@ from .updater import Updater
 from ..utils.devices import on_cpu
 from ..utils.errors import NonFiniteError
 from ..utils.pacing import next_multiple
+from ..utils.redefinition import following
 from ..utils.seeds import key_for, split_key
 from ..utils.status import activity
 from ..utils.trees import take
@@ -215,7 +216,8 @@ def refreshed(config: RunConfig, train_state: TrainState, updates: int) -> Refre
     if train_state.lagged is not None and updates > 0:
         train_state = train_state.replace(**train_state.lagged)
     (key, _), policy = refresh_keys(config, updates), train_state.policy(config.parts)
-    return config.curriculum.refresh(train_state.curriculum, key, config.env, policy)
+    with following(config.curriculum):
+        return config.curriculum.refresh(train_state.curriculum, key, config.env, policy)
 
 
 def with_refresh(
@@ -233,7 +235,7 @@ def with_refresh(
     train_state = train_state.replace(curriculum=strip_weak_types(result.state))
     if result.new_task is not None:
         _, task_key = refresh_keys(config, counters.updates)
-        with activity("changing task"):
+        with activity("changing task"), following(config.learner):
             learner = config.learner.change_task(train_state.learner, task_key, result.new_task)
         train_state = train_state.replace(learner=strip_weak_types(learner))
         keep_alive(train_state.learner)

@@ -22,6 +22,7 @@ from ..core.masks import MASK_FAULTS, mask_fault
 from ..core.normalizers import Normalizers
 from ..core.observations import worst_misfits
 from ..core.policy import Policy
+from ..core.spaces import unshifted
 from ..core.transition import Rollout, Transition
 from ..curricula.contract import Curriculum, Plan, Played
 from ..envs.contract import Env
@@ -53,6 +54,8 @@ class Parts(struct.PyTreeNode):
     """Those of the run's own, such as an exploration bonus."""
     outcomes: tuple[str, ...] = ()
     """The keys of `info` that the run reports, beside the environment's own."""
+    unshifted_actions: bool = struct.field(pytree_node=False, default=False)
+    """Whether actions with one bound are centred on 0."""
     legacy_images: bool = struct.field(pytree_node=False, default=False)
     """Whether the learner finds images by the first release's rule."""
     lagged_refresh: bool = struct.field(pytree_node=False, default=False)
@@ -92,7 +95,8 @@ class TrainState(struct.PyTreeNode):
 
     def policy(self, parts: Parts) -> Policy:
         """The agent as it is now."""
-        return Policy(parts.learner, self.learner, self.normalizers, parts.env.spaces)
+        spaces = unshifted(parts.env.spaces) if parts.unshifted_actions else parts.env.spaces
+        return Policy(parts.learner, self.learner, self.normalizers, spaces)
 
     def with_lagged(self, parts: Parts) -> Self:
         """A copy whose next refresh sees the agent as it is now, if refreshes lag."""
