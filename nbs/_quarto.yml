@@ -50,6 +50,7 @@ website:
           - reference/core.qmd
           - reference/networks.qmd
           - reference/experience.qmd
+          - reference/compiling.qmd
           - reference/utils.qmd
       - section: Source notebooks
         contents:
@@ -66,6 +67,7 @@ website:
           - auto: api/tracking
           - auto: api/runs
           - auto: api/studies
+          - auto: api/compiling
+          - auto: api/export
           - auto: api/utils
           - api/cli.ipynb
-          - api/moved.ipynb

@@ -10,13 +10,11 @@ from typing import Any
 
 import lazy_loader
 
-from . import moved
 from .utils.versions import require_matching_flax
 
 __version__ = "0.2.0"
 
 require_matching_flax()
-moved.install()
 
 _load_name, _, _names = lazy_loader.attach_stub(__name__, __file__)
 _load_module, _, _modules = lazy_loader.attach(f"{__name__}.envs", ["probes", "wrappers"])

@@ -15,7 +15,7 @@ from .analysis.value_maps import value_map as value_map
 from .analysis.value_maps import visit_map as visit_map
 from .analysis.worst_case import worst_case as worst_case
 from .core.advantages import gae as gae
-from .utils.caching import cache_compilation as cache_compilation
+from .compiling.caching import cache_compilation as cache_compilation
 from .utils.errors import CheckpointError as CheckpointError
 from .utils.errors import NonFiniteError as NonFiniteError
 from .core.learner import Decision as Decision

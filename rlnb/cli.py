@@ -180,11 +180,6 @@ def _carry_out(given: argparse.Namespace) -> None:
         import_module(module)
     if getattr(given, "no_cache", False):
         os.environ["RLNB_NO_CACHE"] = "1"
-    if not getattr(given, "no_cache", True):
-        try:
-            rlnb.cache_compilation()
-        except (OSError, RuntimeError) as error:  # Such as a home folder that is read-only.
-            announce(f"rlnb: compiled programs will not be kept: {error}", "stderr")
     if given.command == "presets":
         for name, steps, description in rlnb.presets().itertuples():
             print(f"{name:<26}{steps:>12,} steps  {description}")

@@ -8,6 +8,7 @@ import textwrap
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,6 +31,15 @@ def tiny(task, **options):
             "curriculum": None,
         } | options
     return rlnb.preset(TINY, **options)
+
+
+def forbid_compiling(monkeypatch):
+    """Fails the test if a `compiled` function is compiled, or loaded from the disk."""
+
+    def compile(lowered, *_):
+        pytest.fail(f"compiled {lowered.as_text()[:60]}")
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", compile)
 
 
 def python(code, *arguments, cwd=None, env=None):

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import rlnb
+from rlnb.core.seeds import key_for
 from rlnb.envs.adapters.host import HostEnv
 from rlnb.experience.transforms import Transform, Transformed
 from rlnb.training.update import FAULTS, Parts, create_train_state
 from rlnb.training.updater import make_updater
 from rlnb.utils.arrays import from_named, to_named
-from rlnb.utils.seeds import key_for
 
 
 def test_only_the_choice_of_back_end_asks_whether_an_environment_is_on_the_host():

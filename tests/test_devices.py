@@ -25,7 +25,7 @@ import sys, jax
 jax.config.update("jax_num_cpu_devices", 4)
 import pytest, rlnb
 from helpers import tiny
-from rlnb.utils import compilation as compiling
+from rlnb.compiling import programs as compiling
 """
 
 
@@ -33,12 +33,13 @@ from rlnb.utils import compilation as compiling
 @pytest.mark.parametrize("task", TASKS)
 def test_four_devices_agree_with_one_and_their_save_goes_on_with_one(task, tmp_path):
     code = """
-programs, compile_program = {}, compiling._compile
-def noting(name, *rest):
-    result = compile_program(name, *rest)
-    programs.setdefault(name, []).append(result.as_text())
+import jax
+programs, compile_program = {}, jax.stages.Lowered.compile
+def noting(lowered, *rest):
+    text = (result := compile_program(lowered, *rest)).as_text()
+    programs.setdefault(text.split(",")[0].removeprefix("HloModule jit_"), []).append(text)
     return result
-compiling._compile = noting
+jax.stages.Lowered.compile = noting
 
 run = tiny(sys.argv[1], dir=sys.argv[2], devices=4, num_envs=20, minibatches=1)
 run.train(until=8 * 160, progress=False)

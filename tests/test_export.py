@@ -18,8 +18,8 @@ from jax import lax
 import rlnb
 from rlnb.core.normalizers import Moments, Normalizers
 from rlnb.core.spaces import Spaces, is_byte_image, map_space
-from rlnb.utils.onnx_graph import translate
-from rlnb.utils.onnx_operators import RULES
+from rlnb.export.graph import translate
+from rlnb.export.operators import RULES
 
 slow = pytest.mark.slow
 

@@ -10,7 +10,8 @@ from helpers import assert_same_run
 
 import rlnb
 from rlnb.curricula.contract import Refreshed
-from rlnb.training import overlap
+from rlnb.training import loop
+from rlnb.utils.pacing import Pacer
 
 SMALL = rlnb.PPO(num_envs=4, rollout_steps=4, hidden=(), epochs=1, minibatches=1, lr=0.1)
 QUIET = {"progress": False}
@@ -18,20 +19,20 @@ QUIET = {"progress": False}
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr(overlap, "lanes", lambda: 2)
+    monkeypatch.setattr("rlnb.utils.devices.count_cores", lambda: 2)
 
 
 @pytest.fixture
 def ahead(monkeypatch):
     """Lets the updates that run ahead go as far as they may, and lists how many each time made."""
-    sizes, start = [], overlap._started
+    sizes, submit = [], loop.submit
 
     def to_the_end(work):
-        result = start(work).result()
-        sizes.append(result[2])
-        return start(lambda: result)
+        (future := submit(work)).result()
+        sizes.append(work.__self__._made)
+        return future
 
-    monkeypatch.setattr(overlap, "_started", to_the_end)
+    monkeypatch.setattr(loop, "submit", to_the_end)
     monkeypatch.setattr("rlnb.utils.pacing.Pacer.record", lambda *arguments: None)  # Slices of 1.
     return sizes
 
@@ -52,7 +53,7 @@ def test_updates_beside_evaluations_and_saves_give_the_same_bits(
     assert ahead == [4, 4]  # The updates from one evaluation to the next.
     saving = train(dir=tmp_path / "run", save_every=1e-9)
     assert ahead[2:] == [3, 4, 4]
-    monkeypatch.setattr(overlap, "lanes", lambda: 1)
+    monkeypatch.setattr(loop, "lanes", lambda: 1)
     in_turn = train()
     assert len(ahead) == 5
     assert_same_run(in_turn, beside, tmp_path / "one")
@@ -77,7 +78,7 @@ def test_a_fault_in_updates_that_ran_ahead_keeps_the_last_good_state(ahead):
     run = rlnb.Run(rlnb.probes.Coin(), Breaking(**SMALL.options()), steps=192, eval_every=64)
     with pytest.raises(rlnb.NonFiniteError, match="after step 96"):
         run.train(**QUIET)
-    assert ahead == [3] and run.step == 96
+    assert ahead == [2] and run.step == 96  # The third met the fault.
 
 
 def test_an_environment_with_a_callback_is_never_run_ahead(ahead):
@@ -100,7 +101,6 @@ def test_a_sweep_on_an_environment_with_a_callback_trains_its_batches_in_turn(mo
             jax.debug.callback(lambda: calls.append(self.tag))
             return super().step(key, state, action)
 
-    monkeypatch.setattr("rlnb.studies.vectorized.lanes", lambda: 2)
     monkeypatch.setattr("rlnb.utils.pacing.Pacer.record", lambda *arguments: None)
     rlnb.sweep(Calling(), SMALL, steps=256, seeds=1, grid={"tag": [0, 1]}, **QUIET)
     assert calls == sorted(calls) and set(calls) == {0, 1}
@@ -145,7 +145,7 @@ def test_a_stop_ends_the_refresh_that_is_under_way():
                 return Refreshed(state)
             try:
                 began.set()
-                while True:
+                for _ in Pacer().slices(10**9):
                     time.sleep(0.01)
             finally:
                 ended.set()

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY
+from helpers import TINY, forbid_compiling
 
 import rlnb
-from rlnb.utils import compilation
+from rlnb.compiling.programs import compiled
+from rlnb.compiling.redefinition import current_code, in_scope
 from rlnb.utils.interrupts import heeding_interrupts
-from rlnb.utils.redefinition import in_scope
 from rlnb.utils.trees import count_bytes
 
 SMALL = rlnb.PPO(num_envs=4, rollout_steps=4, hidden=(4,), epochs=1, minibatches=1)
@@ -71,7 +71,7 @@ def test_memory_does_not_grow_with_the_budget():
 
 def test_another_seed_rate_or_budget_compiles_nothing(monkeypatch):
     rlnb.preset(TINY).train(progress=False).evaluate(episodes=8)
-    monkeypatch.setattr(compilation, "_compile", lambda name, *_: pytest.fail(f"compiled {name}"))
+    forbid_compiling(monkeypatch)
     changes = {"seed": 5, "lr": 0.1, "steps": 900, "gamma": 0.5, "share": 0.9, "clip_ratio": 0.1}
     run = rlnb.preset(TINY, **changes).train(progress=False)
     assert len(run.evaluate(episodes=8)) == 8 and np.isclose(run.metrics.lr.max(), 0.1, rtol=0.2)
@@ -97,37 +97,32 @@ def test_unchanged_user_code_is_not_compiled_twice(monkeypatch):
         pass
 
     rlnb.Run(Own(), SMALL, steps=16).train(progress=False).evaluate(episodes=4)
-    monkeypatch.setattr(compilation, "_compile", lambda name, *_: pytest.fail(f"compiled {name}"))
+    forbid_compiling(monkeypatch)
     run = rlnb.Run(Own(), SMALL.replace(lr=0.1), steps=32, seed=3).train(progress=False)
     assert run.step == 32 and len(run.evaluate(episodes=4)) == 4
 
 
-def test_a_users_code_is_traced_once_and_never_on_the_thread_that_a_stop_reaches():
-    threads = []
-    double = compilation.compiled(lambda x: threads.append(threading.current_thread()) or 2 * x)
+def test_a_users_code_is_traced_once():
+    traces = []
+    double = compiled(lambda x: traces.append(x) or 2 * x)
     for setting in (contextlib.nullcontext(), jax.default_device(jax.devices("cpu")[0])):
-        with setting, compilation.current_code():
+        with setting, current_code():
             assert double(1.0) == 2 and double(2.0) == 4 and double.shapes(1.0).shape == ()
-    assert len(threads) == 4 and threading.current_thread() not in threads
+    assert len(traces) == 4
 
 
-def test_a_stop_ends_the_tracing_of_an_endless_loop_and_leaves_jax_usable():
-    workers = []
-
+def test_a_stop_at_any_moment_ends_the_tracing_of_an_endless_loop_and_leaves_jax_usable(capfd):
     def endless(x):
-        workers.append(threading.current_thread())
-        signal.raise_signal(signal.SIGINT)
+        stop.start()
         while True:
-            x + 1
+            jax.lax.scan(lambda x, _: (jax.grad(jnp.sin)(x), None), x, length=2)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
+    for delay in np.random.default_rng(0).uniform(0, 0.02, 50):
+        stop = threading.Timer(delay, signal.raise_signal, [signal.SIGINT])
         with pytest.raises(KeyboardInterrupt):
-            compilation.compiled(endless)(1.0)
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    workers[0].join(30)
-    assert not workers[0].is_alive() and int(jnp.arange(3).sum()) == 3
+            compiled(endless)(1.0)
+        assert int(jnp.arange(3).sum()) == 3 and sys.getprofile() is None
+    assert not capfd.readouterr().err
 
 
 def test_a_stop_that_jax_wraps_is_still_a_stop():
@@ -136,10 +131,10 @@ def test_a_stop_that_jax_wraps_is_still_a_stop():
 
 
 def test_a_stop_at_any_moment_closes_the_scope(monkeypatch):
-    monkeypatch.setattr("rlnb.utils.redefinition._library.check", dict)  # It takes most time.
+    monkeypatch.setattr("rlnb.compiling.redefinition._library.check", dict)  # It takes most time.
 
     def enter():
-        with compilation.current_code():
+        with current_code():
             in_scope()
 
     stops, previous = [], signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -165,7 +160,7 @@ def test_training_opens_its_scope_where_no_stop_can_skip_the_clean_up(monkeypatc
         flags.append(sys._getframe(2).f_code.co_flags)  # The caller of `current_code`.
         return {}
 
-    monkeypatch.setattr("rlnb.utils.redefinition._library.check", library_code)
+    monkeypatch.setattr("rlnb.compiling.redefinition._library.check", library_code)
     run = rlnb.Run(rlnb.probes.Counter(), SMALL, steps=16).train(progress=False)
     run.evaluate(episodes=4)
     run.rollout()

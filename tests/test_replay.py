@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import struct
-from helpers import ROOT, assert_same_run, python
+from helpers import ROOT, assert_same_run, forbid_compiling, python
 
 import rlnb
 from rlnb.core.spaces import Spaces
@@ -21,7 +21,6 @@ from rlnb.experience.replay import Replay, sample_batch
 from rlnb.storage.directory import Folder
 from rlnb.training import staging
 from rlnb.training.update import run_updates
-from rlnb.utils import compilation
 from rlnb.utils.trees import count_bytes
 
 WIDTH, CAPACITY = 4, 80
@@ -281,7 +280,7 @@ def test_dqn_learns_the_same_from_host_memory_and_compiles_once(tmp_path, monkey
     )
     assert_same_run(device, host, tmp_path)
     recording(8, learner=Recorder(on="host")).train(**QUIET)
-    monkeypatch.setattr(compilation, "_compile", lambda name, *_: pytest.fail(f"compiled {name}"))
+    forbid_compiling(monkeypatch)
     rlnb.Run("CartPole", host.learner.replace(lr=0.1), steps=256, seed=1).train(**QUIET)
     recording(12, learner=Recorder(on="host"), seed=1).train(**QUIET)
 

@@ -26,11 +26,11 @@ from helpers import ROOT, assert_same_run, tiny
 from PIL import Image
 
 import rlnb
+from rlnb.compiling.redefinition import current_code
 from rlnb.envs.adapters import dmc
 from rlnb.runs.inspection import buffer_history_of
 from rlnb.runs.pretrained import open_agent
 from rlnb.training.state import pack
-from rlnb.utils.compilation import current_code
 
 FIXTURES = ROOT / "tests" / "fixtures"
 GONE = object()

@@ -11,11 +11,10 @@ import gymnasium
 import jax.numpy as jnp
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
-from helpers import TASKS, TINY, assert_close_runs, assert_same_run, python, tiny
+from helpers import TASKS, TINY, assert_close_runs, assert_same_run, forbid_compiling, python, tiny
 
 import rlnb
 from rlnb.core.losses import ppo_loss
-from rlnb.utils import compilation as compiling
 from rlnb.utils.errors import CheckpointError
 
 SMALL = rlnb.PPO(num_envs=4, rollout_steps=4, hidden=(4,), epochs=1, minibatches=1)
@@ -64,7 +63,7 @@ def test_a_member_agrees_with_the_same_run_alone(task, tmp_path):
 @pytest.mark.parametrize("task", TASKS)
 def test_an_interrupted_sweep_reopens_and_ends_with_the_same_bits(task, tmp_path, monkeypatch):
     whole = tiny_sweep(task)
-    monkeypatch.setattr(compiling, "_compile", lambda name, *_: pytest.fail(f"compiled {name}"))
+    forbid_compiling(monkeypatch)
 
     def interrupt(run, row):  # The members of one batch are left at different steps.
         if run.name.endswith(whole.runs[0].name) and run.step == 192:
@@ -317,7 +316,7 @@ def test_the_number_of_cores_changes_no_bit_and_the_last_batches_take_turns(tmp_
             events.append("finish")
 
     def trained(cores):
-        monkeypatch.setattr("rlnb.studies.vectorized.lanes", lambda: cores)
+        monkeypatch.setattr("rlnb.utils.devices.count_cores", lambda: cores)
         return tiny_sweep("goal", grid=None, seeds=6, trackers=Noting()).runs
 
     for number, pair in enumerate(zip(trained(1), trained(2), strict=True)):

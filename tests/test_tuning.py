@@ -9,12 +9,11 @@ from multiprocessing import get_context
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close_runs, assert_same_run
+from helpers import assert_close_runs, assert_same_run, forbid_compiling
 from optuna.distributions import FloatDistribution
 
 import rlnb
 from rlnb.cli import main
-from rlnb.utils import compilation
 
 ENV = rlnb.probes.RandomGoal()
 SMALL = rlnb.PPO(num_envs=8, rollout_steps=8, hidden=(8,), epochs=1, minibatches=1)
@@ -38,8 +37,8 @@ def whole():
 
 @pytest.mark.integration
 def test_a_stopped_search_resumes_to_the_same_bits(whole, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(compilation, "_compile", lambda name, *_: pytest.fail(f"compiled {name}"))
-    monkeypatch.setattr("rlnb.studies.vectorized.lanes", lambda: 1)  # The timing differs too.
+    forbid_compiling(monkeypatch)
+    monkeypatch.setattr("rlnb.utils.devices.count_cores", lambda: 1)  # The timing differs too.
     home, stops = tmp_path / "search", [("trial=4,seed=0", 64), ("seed=2", 192)]
 
     def interrupt(run, row):  # In a round that mixes old and new trials, and on a fresh seed.
@@ -119,7 +118,7 @@ def test_a_nan_or_an_impossible_combination_fails_its_trial_alone(whole):
 @pytest.mark.integration
 def test_the_command_tunes_and_says_how_to_train_the_winner(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rlnb.studies.vectorized.lanes", lambda: 2)
+    monkeypatch.setattr("rlnb.utils.devices.count_cores", lambda: 2)
     (tmp_path / "my goal.toml").write_text(
         'steps = 1e6\nlog_every = 128\nenv = "CartPole"\n[learner]\nname = "PPO"\nhidden = [4]\n'
         "num_envs = 8\nrollout_steps = 32\nepochs = 1\nminibatches = 1"

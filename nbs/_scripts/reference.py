@@ -30,6 +30,7 @@ PAGES = {
     "core": "Contracts and RL maths",
     "networks": "Networks",
     "experience": "Experience",
+    "compiling": "Compiling",
     "utils": "Utilities and errors",
 }
 COLUMNS = {"Args": "argument", "Attributes": "attribute", "Raises": "error"}

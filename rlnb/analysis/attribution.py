@@ -16,11 +16,12 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from .decisions import Trace, has_preferences, preferences_of
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code
 from ..core.learner import Learner, Percept
 from ..core.options import checked
 from ..core.policy import Policy, as_percept, require_mask
 from ..core.spaces import map_space, to_env_action
-from ..utils.compilation import compiled, current_code
 from ..utils.trees import count_rows, select, take
 
 REPLACEMENTS, MOST_INPUTS = 32, 256

@@ -19,6 +19,8 @@ from gymnasium import spaces as gym
 
 from .evaluation import Levels
 from .trajectories import Trajectory, rollout
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code
 from ..core.learner import Decision, Learner, Mode, Percept
 from ..core.options import checked
 from ..core.policy import Policy
@@ -26,7 +28,6 @@ from ..core.spaces import to_env_action
 from ..envs.adapters.host import RenderError
 from ..envs.contract import Env
 from ..learners.on_policy.actor_critic import ActorCriticLearner
-from ..utils.compilation import compiled, current_code
 from ..utils.trees import concatenate, take
 
 # %% ../../nbs/api/analysis/decisions.ipynb #b451e3bd

@@ -17,9 +17,11 @@ from flax.errors import ScopeParamShapeError
 
 from .rules import PythonRule, Rule, as_policy
 from .time_limits import env_for, original_order, parts_by_limit
+from ..compiling.programs import compiled
 from ..core.learner import Learner
 from ..core.options import checked
 from ..core.policy import Policy
+from ..core.seeds import key_for
 from ..core.spaces import zeros
 from ..envs.catalog import as_env, as_levels
 from ..envs.check import check_shapes, checked_outcomes
@@ -28,9 +30,7 @@ from ..envs.levels import LevelSet
 from ..experience.collector import Episodes, new_actors
 from ..experience.contract import Jobs
 from ..experience.episodes import play_episodes
-from ..utils.compilation import compiled
 from ..utils.files import PathLike
-from ..utils.seeds import key_for
 from ..utils.trees import take
 
 Levels = LevelSet | PathLike

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..compiling.redefinition import current_code
 from ..core.options import checked
 from ..core.policy import Policy
 from ..core.transition import Transition
@@ -19,7 +20,6 @@ from ..envs.contract import Env
 from ..experience.backends import collector_for
 from ..learners.world_models.dreamer import DreamerV1
 from ..learners.world_models.model_pictures import as_frames, follow
-from ..utils.compilation import current_code
 from ..utils.trees import concatenate, take
 
 

@@ -15,8 +15,11 @@ import numpy as np
 import pandas as pd
 
 from .evaluation import MOST_EPISODES, Levels, count_episodes, evaluate
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code
 from ..core.options import checked
 from ..core.policy import Policy
+from ..core.seeds import key_for
 from ..curricula.contract import Plan, Played
 from ..curricula.learnability import learnability
 from ..curricula.plr import SCORES
@@ -26,8 +29,6 @@ from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..experience.backends import collector_for
 from ..experience.queue import LevelQueue
-from ..utils.compilation import compiled, current_code
-from ..utils.seeds import key_for
 from ..utils.trees import concatenate, take
 
 # %% ../../nbs/api/analysis/level_scores.ipynb #f991ee3d

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code
 from ..core.options import checked
 from ..core.spaces import to_env_action
 from ..envs.catalog import as_levels
@@ -21,7 +23,6 @@ from ..envs.contract import Env
 from ..envs.grids.maze import MazeState
 from ..envs.grids.rules import DOORS, NOWHERE, GridState
 from ..envs.levels import LevelSet
-from ..utils.compilation import compiled, current_code
 from ..utils.files import PathLike
 from ..utils.trees import concatenate, take
 

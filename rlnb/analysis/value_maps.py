@@ -18,12 +18,13 @@ import pandas as pd
 from .evaluation import Levels, plan_jobs
 from .poses import grid_state, pose_table, reachable_poses, value_iteration
 from .trajectories import Trajectory
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code
 from ..core.learner import Learner, Percept
 from ..core.masks import masked_values
 from ..core.policy import Policy
 from ..envs.contract import Env
 from ..experience.collector import legal_actions
-from ..utils.compilation import compiled, current_code
 from ..utils.trees import concatenate, count_rows, take
 
 

@@ -15,11 +15,11 @@ import pandas as pd
 from .evaluation import MOST_EPISODES, Levels, count_episodes, evaluate
 from ..core.options import checked
 from ..core.policy import Policy
+from ..core.seeds import key_for
 from ..envs.catalog import as_levels
 from ..envs.check import check_shapes
 from ..envs.contract import Env, random_levels
 from ..envs.levels import LevelSet
-from ..utils.seeds import key_for
 
 # %% ../../nbs/api/analysis/worst_case.ipynb #9b3b19bf
 def worst_case(

@@ -20,18 +20,18 @@ import numpy as np
 from gymnasium import spaces as gym
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from ..compiling.redefinition import following
 from .learner import Learner
 from .masks import all_legal
 from .normalizers import Moments, Normalizers
 from .spaces import Spaces, map_space, zeros
 from ..utils.files import PathLike, write_whole
-from ..utils.redefinition import following
 
 try:
     import onnxruntime
 
-    from rlnb.utils.onnx_graph import translate
-    from rlnb.utils.onnx_operators import RULES
+    from rlnb.export.graph import translate
+    from rlnb.export.operators import RULES
 except ModuleNotFoundError as error:
     raise ImportError(f"{error.name} is missing. In rlnb's clone: pip install '.[onnx]'") from error
 

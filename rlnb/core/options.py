@@ -12,16 +12,14 @@ import textwrap
 import typing
 from functools import cache, partial
 from itertools import chain
-from types import MappingProxyType, SimpleNamespace
-from typing import Any, ClassVar, Self, cast, dataclass_transform
+from types import MappingProxyType
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
-from .later_options import claimed
+from ..compiling.fingerprints import is_ours
+from ..compiling.static import ByValue, Static
 from ..utils.errors import counterparts, difference, suggest
-from ..utils.redefinition import is_ours
-from ..utils.static import ByValue, Static
-from ..utils.status import warn
 from ..utils.validation import checked
 
 _all_ = ["checked", "Static"]
@@ -139,8 +137,6 @@ class Options(ByValue):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        for name in claimed(cls).keys() & vars(cls).keys():
-            cls.__annotations__.setdefault(name, ClassVar[Any])  # A method, say, and no option.
         for name in vars(cls).keys() - cls.__annotations__.keys():
             if name in getattr(cls, "__dataclass_fields__", ()) and name in cls.option_names():
                 raise TypeError(  # A dataclass would quietly keep the inherited default.
@@ -173,22 +169,10 @@ class Options(ByValue):
             if not isinstance(value, jax.core.Tracer):
                 rule = {k: x for k, x in field.metadata.items() if k in ("low", "above", "high")}
                 vars(self)[field.name] = checked(name, value, hints[field.name], **rule)
-        for name, default in claimed(type(self)).items():
-            if not callable(own := getattr(self, name)) and Static(own) != Static(default):
-                warn(
-                    f"{type(self).__name__} defines and reads {name}, so rlnb's own option of "
-                    "that name is off. To use both, give yours another name."
-                )
         self.validate()
 
     def validate(self) -> None:
         """Override this to check options against each other."""
-
-    @property
-    def _built_in(self) -> Self:
-        """The options for built-in code. One that a subclass has `claimed` is at its default."""
-        own = claimed(type(self))
-        return cast(Self, SimpleNamespace(**self.options() | own)) if own else self
 
     @classmethod
     def option_names(cls) -> list[str]:

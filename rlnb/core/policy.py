@@ -6,9 +6,10 @@
 __all__ = ['Policy', 'require_mask', 'as_percept']
 
 # %% ../../nbs/api/core/policy.ipynb #4445f243
+import operator
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ import numpy as np
 from flax import struct
 from gymnasium import spaces as gym
 
+from ..compiling.programs import Bound, compiled
 from .distrax_policies import in_env_units
 from .learner import Decision, Learner, Mode, Percept, Update
 from .masks import as_mask, observed_mask, or_any
@@ -23,9 +25,8 @@ from .normalizers import Normalizers
 from .observations import misfit_message, misfits
 from .spaces import Spaces, map_space, to_env_action
 from .transition import Rollout
-from ..utils.compilation import compiled
 from ..utils.files import PathLike
-from ..utils.trees import select
+from ..utils.trees import count_rows, select
 
 # %% ../../nbs/api/core/policy.ipynb #f853b00f
 class Policy(struct.PyTreeNode):
@@ -99,9 +100,26 @@ class Policy(struct.PyTreeNode):
             raise ValueError("Sampling needs a key: pass key=jax.random.key(0).")
         self.learner.check_act(key=key, memory=memory, reward=reward, head=head)
         mode: Mode = "greedy" if greedy or key is None else "sample"
-        percept = as_percept(self, obs, memory, start, reward, head, mask)
+        percept = _checked(self, obs, memory, start, reward, head, mask)
         require_mask(self, mask)
-        return _act(self, jax.random.key(0) if key is None else key, percept, memory, mode)
+        result: tuple[jax.Array, Any] = self._bound(_act, mode)(percept, memory, key)
+        return result
+
+    def _bound(self, function: "compiled[..., Any]", option: str) -> Bound[Any]:
+        """`function(self, option, ...)`. It is kept, so that a call need not flatten `self`."""
+        kept = vars(self).setdefault("_kept", {})
+        (bound, held), weights = (
+            kept.get(option, (None, [])),
+            jax.tree_util.tree_leaves(self.params),
+        )
+        # The weights are in dictionaries, which the user can change in place.
+        if bound is None or not (bound.is_current() and all(map(operator.is_, held, weights))):
+            bound = function.bind(self.replace(), option)  # The copy makes no reference cycle.
+            kept[option] = bound, weights
+        return cast(Bound[Any], bound)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name != "_kept"}
 
     def distribution(
         self, obs: Any, memory: Any = None, *, reward: Any = None, mask: Any = None
@@ -124,8 +142,8 @@ class Policy(struct.PyTreeNode):
         """
         if type(self.learner).q_values is not Learner.q_values:
             require_mask(self, mask)
-        percept = as_percept(self, obs, memory, reward=reward, mask=mask)
-        return _estimate(self, percept, memory, "value")
+        percept = _checked(self, obs, memory, reward=reward, mask=mask)
+        return cast(jax.Array, self._bound(_estimate, "value")(percept, memory))
 
     def q_values(
         self, obs: Any, memory: Any = None, head: Any = None, *, mask: Any = None
@@ -136,8 +154,8 @@ class Policy(struct.PyTreeNode):
         """
         if self.learner.has_heads and head is None:
             require_mask(self, mask)
-        percept = as_percept(self, obs, memory, head=head, mask=mask)
-        return _estimate(self, percept, memory, "q_values")
+        percept = _checked(self, obs, memory, head=head, mask=mask)
+        return cast(jax.Array, self._bound(_estimate, "q_values")(percept, memory))
 
     def check_head(self, head: Any) -> None:
         """Raises a ValueError if `head` is given and the learner has no such head."""
@@ -212,7 +230,7 @@ def _given_mask(policy: Policy, mask: Any) -> Any:
     return as_mask(policy.spaces.action, mask)
 
 
-def as_percept(
+def _checked(
     policy: Policy,
     obs: Any,
     memory: Any,
@@ -221,7 +239,7 @@ def as_percept(
     head: Any = None,
     mask: Any = None,
 ) -> Percept:
-    """The checked arguments of `Policy.act`, as a `Percept`."""
+    """The checked arguments of `Policy.act`, with None for each column that is not given."""
     policy.check_head(head)
     if policy.learner.reads_reward and memory is not None and reward is None:
         raise ValueError("This agent reads the last reward, so with a memory it needs reward=.")
@@ -235,20 +253,35 @@ def as_percept(
     if mask is not None and {len(mask := _given_mask(policy, mask))} != rows:
         raise ValueError(f"There are {min(rows)} observations, but {len(mask)} masks.")
 
-    def column(given: Any, default: Any, dtype: Any) -> Any:
+    def column(given: Any, dtype: Any) -> Any:
         library = jnp if isinstance(given, jax.Array) else np
-        values = library.asarray(default if given is None else given, dtype)
-        return library.broadcast_to(values, tuple(rows))
+        return library.broadcast_to(library.asarray(given, dtype), tuple(rows))
 
-    start = column(start, memory is None, bool)
-    return Percept(obs, start, column(reward, 0, np.float32), column(head, -1, np.int32), mask)
+    columns = (start, bool), (reward, np.float32), (head, np.int32)
+    start, reward, head = [None if x is None else column(x, dtype) for x, dtype in columns]
+    return Percept(obs, start, reward, head, mask)
+
+
+def _with_defaults(percept: Percept, memory: Any) -> Percept:
+    defaults = {"start": np.bool(memory is None), "reward": np.float32(0), "task": np.int32(-1)}
+    rows = count_rows(percept.obs)
+    missing = {k: np.full(rows, x) for k, x in defaults.items() if getattr(percept, k) is None}
+    return percept.replace(**missing)
+
+
+def as_percept(
+    policy: Policy, obs: Any, memory: Any, *, reward: Any = None, head: Any = None, mask: Any = None
+) -> Percept:
+    """The checked arguments of `Policy.act`, as a `Percept`."""
+    return _with_defaults(_checked(policy, obs, memory, None, reward, head, mask), memory)
 
 
 @compiled
 def _act(
-    policy: Policy, key: jax.Array, percept: Percept, memory: Any, mode: Mode
+    policy: Policy, mode: Mode, percept: Percept, memory: Any, key: jax.Array | None
 ) -> tuple[jax.Array, Any]:
-    decision = policy.decide(key, percept, memory, mode)
+    percept = jax.tree.map(jnp.asarray, _with_defaults(percept, memory))
+    decision = policy.decide(jax.random.key(0) if key is None else key, percept, memory, mode)
     return to_env_action(policy.spaces.action, decision.action), decision.memory
 
 
@@ -259,7 +292,8 @@ def _distribution(policy: Policy, percept: Percept, memory: Any) -> Any:
 
 
 @compiled
-def _estimate(policy: Policy, percept: Percept, memory: Any, method: str) -> jax.Array:
+def _estimate(policy: Policy, method: str, percept: Percept, memory: Any) -> jax.Array:
+    percept = jax.tree.map(jnp.asarray, _with_defaults(percept, memory))
     scaled: jax.Array = getattr(policy.learner, method)(
         policy.state, *policy.prepare(percept, memory)
     )

@@ -8,7 +8,7 @@ __all__ = ['NEW', 'REPLAY', 'MUTATE', 'SCORES', 'next_kind', 'scored', 'PLRState
 # %% ../../nbs/api/curricula/plr.ipynb #1651542f
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -135,16 +135,14 @@ class PLR(Uniform):
         "mazes. Evaluation keeps the environment as it is.",
     )
 
-    _later_options: ClassVar[dict[str, Any]] = {"top_k": None, "generator": None}
-
     def validate(self) -> None:
         """Refuses an unknown score, too few `levels` to fill the buffer, and options that clash."""
         super().validate()
         if not callable(self.score):
             vars(self)["score"] = checked("score", self.score, Literal["maxmc", "pvl"])
-        if (top_k := self._built_in.top_k) is not None and top_k > self.buffer_size:
+        if (top_k := self.top_k) is not None and top_k > self.buffer_size:
             raise ValueError(f"top_k={top_k} must be at most buffer_size={self.buffer_size}.")
-        if (generator := self._built_in.generator) is not None:
+        if (generator := self.generator) is not None:
             if not isinstance(generator, Mapping):
                 raise TypeError(
                     "generator must be a dictionary of the environment's options, such as "
@@ -164,12 +162,12 @@ class PLR(Uniform):
 
     def check(self, env: Env, learner: Learner) -> None:
         """Refuses a `generator` that `env` cannot use."""
-        if self._built_in.generator:
-            check_stage(self._built_in.generator, env)
+        if self.generator:
+            check_stage(self.generator, env)
 
     def _source(self, env: Env) -> Env:
         """The environment whose generator gives new levels."""
-        return with_options(env, self._built_in.generator or {})
+        return with_options(env, self.generator or {})
 
     def review(self, env: Env, learner: Learner, steps: int) -> None:
         """Refuses a score that the learner cannot give, and rollouts or a budget too short."""
@@ -234,9 +232,7 @@ class PLR(Uniform):
 
         def replay() -> PLRState:
             weights = self.temperature, self.staleness_coef
-            buffer, rows = draw_rows(
-                state.buffer, key, learner.num_envs, *weights, self._built_in.top_k
-            )
+            buffer, rows = draw_rows(state.buffer, key, learner.num_envs, *weights, self.top_k)
             return PLRState(buffer, take(buffer.entries, rows), jnp.int32(REPLAY))
 
         ready = state.buffer.size >= self.min_fill * self.buffer_size
@@ -253,9 +249,7 @@ class PLR(Uniform):
         score = SCORES[self.score] if isinstance(self.score, str) else self.score
         offered = scored(state.playing, played, score)
         weights = self.temperature, self.staleness_coef
-        buffer = add_levels(
-            state.buffer, offered, *weights, state.kind == REPLAY, self._built_in.top_k
-        )
+        buffer = add_levels(state.buffer, offered, *weights, state.kind == REPLAY, self.top_k)
         return state.replace(buffer=buffer), {
             "replayed": state.kind == REPLAY,
             "mutated": state.kind == MUTATE,
@@ -275,7 +269,7 @@ class PLR(Uniform):
         if not len(order):
             return None
         chances = state.buffer.probabilities(
-            self.temperature, self.staleness_coef, top_k=self._built_in.top_k
+            self.temperature, self.staleness_coef, top_k=self.top_k
         )
         held, chances = take(jax.device_get((state.buffer.entries, chances)), order)
         levels = LevelSet(env, held.levels)

@@ -15,9 +15,11 @@ import numpy as np
 import pandas as pd
 from flax import struct
 
+from ..compiling.programs import compiled
 from ..core.learner import Learner
 from ..core.options import option
 from ..core.policy import Policy
+from ..core.seeds import folded_key, split_key
 from ..core.spaces import zeros
 from rlnb.curricula.contract import (
     Buffer,
@@ -37,10 +39,8 @@ from ..envs.levels import LevelSet
 from ..experience.queue import LevelQueue, queue_depth
 from ..experience.scoring import Outcomes, count_wins
 from ..utils.arrays import to_named
-from ..utils.compilation import compiled
 from ..utils.files import PathLike
 from ..utils.memory import require_memory
-from ..utils.seeds import folded_key, split_key
 from ..utils.trees import concatenate, count_bytes, count_rows, take
 
 # %% ../../nbs/api/curricula/sfl.ipynb #6fefc247

@@ -16,13 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces as gym
 
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code, following
 from ..core.observations import as_member
 from ..core.options import checked
+from ..core.seeds import key_for
 from ..core.spaces import map_space, zeros
 from .contract import Env, Step
-from ..utils.compilation import compiled, current_code
-from ..utils.redefinition import following
-from ..utils.seeds import key_for
 from ..utils.trees import count_rows, select, take
 
 RESERVED = {"step", "seconds", "level", "episodes", "episode_return", "episode_length", "success"}

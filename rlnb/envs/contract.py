@@ -19,15 +19,15 @@ import numpy as np
 from flax import struct
 from gymnasium import spaces as gym
 
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code, following
 from ..core.options import allow_options, checked
+from ..core.seeds import key_for
 from ..core.spaces import Spaces
 from ..core.transition import Transition
 from .levels import LevelSet
 from .names import Names, names_of
-from ..utils.compilation import compiled, current_code
 from ..utils.pictures import card_html, gallery_html
-from ..utils.redefinition import following
-from ..utils.seeds import key_for
 from ..utils.trees import concatenate
 
 # %% ../../nbs/api/envs/contract.ipynb #cd0587e2

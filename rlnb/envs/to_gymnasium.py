@@ -12,11 +12,12 @@ import gymnasium
 import jax
 import numpy as np
 
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code
 from ..core.observations import as_member
 from ..core.spaces import map_space, zeros
 from .catalog import make
 from .contract import Env
-from ..utils.compilation import compiled, current_code
 
 # %% ../../nbs/api/envs/to_gymnasium.ipynb #04d0b2dc
 @compiled

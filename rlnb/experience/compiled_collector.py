@@ -18,10 +18,13 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code
 from ..core.learner import Mode
 from ..core.masks import mask_fault, refuse_fault
 from ..core.observations import first_misfit, worst_misfits
 from ..core.policy import Policy
+from ..core.seeds import key_for, split_key
 from ..core.spaces import to_env_action
 from ..core.transition import Rollout, Transition
 from ..envs.contract import Env, random_levels
@@ -39,12 +42,10 @@ from .contract import Jobs, Outcomes
 from .queue import LevelQueue
 from .random_actions import random_policy
 from .recording import PIECE, Recording, first_episodes, to_numpy
-from ..utils.compilation import compiled, current_code
 from ..utils.devices import accelerator_block, all_min, lanes, on_cpu, shard
 from ..utils.pacing import Pacer
-from ..utils.seeds import key_for, split_key
+from ..utils.threads import in_parallel
 from ..utils.trees import concatenate, count_rows, select, take
-from ..utils.worker import side_by_side
 
 # %% ../../nbs/api/experience/compiled_collector.ipynb #445a4489
 def block_size(jobs: int) -> int:
@@ -169,7 +170,7 @@ def _count_blocks(
         states.append(state)
     for piece in pieces:
         span = np.array([piece.start, piece.stop], np.int32)
-        states = side_by_side([play(x, span) for play, x in zip(plays, states, strict=True)])
+        states = in_parallel([play(x, span) for play, x in zip(plays, states, strict=True)])
     refuse_fault(max(int(x.fault) for x in states))
     return [jax.device_get(x.totals) for x in states]
 

@@ -15,8 +15,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code
 from ..core.learner import Mode
 from ..core.policy import Policy
+from ..core.seeds import key_for
 from ..core.spaces import to_env_action
 from ..core.transition import Rollout, Transition
 from ..envs.adapters.host import HostEnv
@@ -26,9 +29,7 @@ from .host_instances import HostInstances, account, key_bits, placeholders
 from .queue import LevelQueue
 from .random_actions import random_episode
 from .recording import PIECE, Recording, first_episodes, to_numpy
-from ..utils.compilation import compiled, current_code
 from ..utils.memory import memory_limit, require_memory
-from ..utils.seeds import key_for
 from ..utils.trees import concatenate, take
 
 INSTANCES = 16

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..compiling.programs import compiled
 from ..core.learner import Mode, Percept
 from ..core.masks import all_legal, as_mask, mask_fault, observed_mask, or_any, refuse_fault
 from ..core.observations import as_batch
@@ -30,7 +31,6 @@ from rlnb.experience.collector import (
     refuse_unused_mask,
 )
 from .queue import LevelQueue
-from ..utils.compilation import compiled
 from ..utils.errors import suggest
 from ..utils.packing import Layout, pack, pack_on_host
 from ..utils.status import warn
@@ -221,12 +221,8 @@ class HostInstances:
         mode: Mode = "explore",
         task: Any = 0,
         restart: Any = False,
-        slot: list[Any] | None = None,
     ) -> Any:
-        """A step for each row of the keys' `bits`. `self.turn` says where `queue` goes on.
-
-        Calls whose policies differ only in their arrays may share a `slot` of `compiled.bind`.
-        """
+        """A step for each row of the keys' `bits`. `self.turn` says where `queue` goes on."""
         queue, task = jax.device_get(queue), np.zeros(self.count, np.int32) + np.int32(task)
         self._masking = bool(policy.learner.mask_actions)
         self._read = Reader(self.env.mask_source if self._masking else None, self.outcomes)
@@ -239,7 +235,7 @@ class HostInstances:
         (obs, mask), self._used, rows, bits = self._observed(), True, [], np.asarray(bits)
         first = due, obs, mask, self._labels, task
         input_layout = Layout((bits[0], (obs, self._start, self._reward, task, mask)))
-        decide = _decide.bind(policy, mode, input_layout, slot=slot)
+        decide = _decide.bind(policy, mode, input_layout)
         parts = range(len(parts_of(self.spaces.action)))
         for key in bits:
             empty = mask is not None and not mask.any(-1).all()

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from ..utils.compilation import Donated, compiled, shared_callback
+from ..compiling.programs import Donated, compiled, reading_callback
 from ..utils.memory import require_memory
 from ..utils.trees import count_bytes, select, take
 
@@ -178,7 +178,7 @@ class HostTable(struct.PyTreeNode):
     def read(self, part: Any, row: Any, *more: Any) -> Any:
         index = part, row % self.slots, *more
         found = jax.eval_shape(take, self.shapes, index)
-        return shared_callback(partial(_fetch, self.shapes), found, self.handle, *index)
+        return reading_callback(partial(_fetch, self.shapes), found, self.handle, *index)
 
     def write(self, part: Any, row: Any, values: Any) -> Self:
         raise ValueError(

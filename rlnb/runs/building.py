@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, Literal
 
 from ..analysis.evaluation import require_playable
+from ..compiling.redefinition import current_code
 from ..core.image_layouts import needs_legacy_images
 from ..core.learner import Learner
 from ..core.options import checked
@@ -29,10 +30,9 @@ from ..storage.serialization import set_digests
 from ..training.best import require_judgeable
 from ..training.checkpointing import changes_since, resume
 from ..training.config import RunConfig, as_saved, rebuild_config
-from ..training.loop import Trainer
 from ..training.provenance import latest
 from ..training.state import start, unpack
-from ..utils.compilation import current_code
+from ..training.trainer import Trainer
 from ..utils.devices import Devices, as_mesh, placed_on
 from ..utils.errors import CheckpointError
 from ..utils.files import PathLike

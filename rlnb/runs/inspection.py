@@ -19,8 +19,8 @@ from ..core.policy import Policy
 from ..envs.levels import LevelSet
 from ..storage.directory import Folder
 from ..training.buffer_history import BufferSnapshots, top_of
-from ..training.loop import Trainer
 from ..training.state import unpack
+from ..training.trainer import Trainer
 from ..utils.errors import suggest
 from ..views.player import Player, play
 from ..views.registry import Subject

@@ -26,11 +26,13 @@ from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from .building import new_trainer, open_trainer, run_folder
 from .inspection import player_of, subject_of, summary_of
-from ..storage.serialization import digested_settings, flat_settings
+from ..storage.serialization import flat_settings
 from ..tracking.callbacks import Callbacks, EventDispatcher, Trackers, as_callbacks, as_trackers
 from ..training.config import MOST_STEPS
-from ..training.loop import Trainer
+from ..training.loop import Batch, train
+from ..training.session import Session
 from ..training.state import RunState
+from ..training.trainer import Trainer
 from ..utils.devices import Devices
 from ..utils.files import PathLike
 from ..utils.interrupts import explaining_stop, stopping_on_signals
@@ -127,7 +129,7 @@ class Run:
         self._trainer = trainer
         self.trackers, self.callbacks = as_trackers(trackers), as_callbacks(callbacks)
         digest = hashlib.sha256(
-            repr((digested_settings(trainer.config), self.dir)).encode()
+            repr((flat_settings(trainer.config), self.dir)).encode()
         ).hexdigest()[:6]
         parts = f"{type(self.env).__name__}-{type(self.learner).__name__}-seed{self.seed}"
         self.name = f"{self.dir.name if self.dir else parts}-{digest}"
@@ -245,7 +247,10 @@ class Run:
                 record_buffer(run_state)
                 bar.move(run_state.counters.step, {})
 
-            trainer.train(EventDispatcher(self, trainer.config, trainer.writes), last, watch)
+            session = Session(trainer, EventDispatcher(self, trainer.config, trainer.writes), last)
+            train([Batch([session])], watch)
+        if session.error is not None:
+            raise session.error
         return self
 
     def extend(self, steps: float) -> Self:

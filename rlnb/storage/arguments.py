@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from ..utils.fingerprints import fingerprint, is_plain
+from ..compiling.fingerprints import fingerprint, is_plain
 
 # %% ../../nbs/api/storage/arguments.ipynb #02e16ae0
 _SCALARS = (type(None), bool, int, float, str)

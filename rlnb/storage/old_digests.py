@@ -18,9 +18,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..compiling.fingerprints import is_plain, is_users
 from ..core.options import Options
 from ..utils.arrays import to_named
-from ..utils.fingerprints import is_plain, is_users
 
 # %% ../../nbs/api/storage/old_digests.ipynb #0fba085f
 def _of_code(code: CodeType, variables: dict[str, Any]) -> Iterator[Any]:

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Arrays', 'Config', 'PYTHON', 'digest', 'describe', 'describe_config', 'own_parts', 'digests_in', 'set_digests',
-           'flat_settings', 'digested_settings', 'flat_description', 'Difference', 'has_changed', 'matches',
-           'differences', 'rebuild_options']
+           'flat_settings', 'flat_description', 'Difference', 'has_changed', 'matches', 'differences',
+           'rebuild_options']
 
 # %% ../../nbs/api/storage/serialization.ipynb #0a383a1f
 import dataclasses
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..core.later_options import unused
+from ..compiling.fingerprints import fingerprint, is_plain
 from ..core.options import Options
 from ..envs.levels import LevelSet, levels_from_named
 from .arguments import as_array, as_json, types_of, with_types
@@ -28,7 +28,6 @@ from .references import must_be_passed, options_to_pass
 from .registry import built_ins, name_of
 from ..utils.arrays import to_named
 from ..utils.errors import CheckpointError, SettingsError, suggest
-from ..utils.fingerprints import fingerprint, is_plain
 
 Arrays = dict[str, np.ndarray]
 Config = TypeVar("Config", bound=Options)
@@ -153,19 +152,6 @@ def flat_settings(config: Options) -> dict[str, Any]:
     return flat_description(describe_config(config, {}))
 
 
-def _unused_names(options: Options, prefix: str = "") -> Iterator[str]:
-    yield from (prefix + name for name in unused(options))
-    for name, x in options.options().items():
-        if isinstance(x, Options):
-            yield from _unused_names(x, f"{prefix}{name}.")
-
-
-def digested_settings(config: Options) -> dict[str, Any]:
-    """`flat_settings` without the later options that are unused, so that a run keeps its name."""
-    skipped = set(_unused_names(config))
-    return {name: x for name, x in flat_settings(config).items() if name not in skipped}
-
-
 def flat_description(nodes: Mapping[str, Any]) -> dict[str, Any]:
     """`flat_settings` from what `describe_config` gave, which needs none of the user's code."""
 
@@ -235,9 +221,7 @@ def _compare(saved: Any, given: Any, path: str) -> Iterator[Difference]:
     if "custom" in both:
         if saved["custom"] != given["custom"] or has_changed(saved["code"], given["code"]):
             yield Difference(path, saved, given, only_code=True)
-        later = [getattr(x, "_later_options", {}).items() for x in built_ins().values()]
-        inherited = {k: x for pairs in later for k, x in pairs if k in given["options"]}
-        yield from _compare_each(inherited | saved["options"], given["options"], f"{path}.")
+        yield from _compare_each(given["options"] | saved["options"], given["options"], f"{path}.")
     elif "class" in both and saved["class"] == given["class"]:
         options = _defaults(built_ins()[given["class"]]) | saved["options"]
         yield from _compare_each(options, given["options"], f"{path}.")

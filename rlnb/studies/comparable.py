@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..core.seeds import key_for
 from ..envs.contract import Env, random_levels
 from ..envs.levels import LevelSet
 from ..runs.run import Run
@@ -19,7 +20,6 @@ from ..storage.serialization import describe, flat_description
 from .records import Record
 from ..training.updater import make_updater
 from ..utils.errors import CheckpointError
-from ..utils.seeds import key_for
 
 TRAINING, ON_NAMED, ON_RANDOM = (f"{x}episode_return" for x in ("", "eval/", "eval/random/"))
 EPISODES = 100

@@ -17,14 +17,14 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..compiling.redefinition import current_code
 from ..runs.run import as_run
 from ..storage.directory import Folder
 from .members import Member
 from .pickling import dumps
 from .vectorized import Batch, Failures, Until, Watch, stop_of, train_batches
 from ..training.checkpointing import resume
-from ..training.loop import Trainer
-from ..utils.compilation import current_code
+from ..training.trainer import Trainer
 from ..utils.devices import Devices, share_accelerator
 from ..utils.errors import CheckpointError
 from ..utils.interrupts import STOP_SIGNALS, stopping_on_signals

@@ -13,7 +13,7 @@ from ..runs.run import Run, as_run
 from ..tracking.callbacks import Callbacks, EventDispatcher, Trackers
 from ..training import schedule
 from ..training.best import has_reached_target
-from ..training.loop import Trainer
+from ..training.trainer import Trainer
 
 # %% ../../nbs/api/studies/members.ipynb #a13837d8
 class Member(NamedTuple):

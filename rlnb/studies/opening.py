@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import gymnasium
 
+from ..compiling.redefinition import current_code
 from ..core.options import Options
 from ..envs.catalog import as_env
 from ..runs.building import open_trainer
@@ -26,7 +27,6 @@ from ..storage.serialization import describe, matches
 from .members import Member
 from .records import Record
 from ..training.config import RunConfig
-from ..utils.compilation import current_code
 from ..utils.errors import CheckpointError
 from ..utils.files import PathLike
 

@@ -12,6 +12,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from ..compiling.redefinition import current_code
 from ..core.learner import Learner
 from ..core.options import checked
 from ..curricula.contract import Curriculum
@@ -28,7 +29,6 @@ from .scores import Labels
 from .vectorized import Failures, into_batches, usual_width
 from ..training.checkpointing import resuming_together
 from ..training.state import require_room
-from ..utils.compilation import current_code
 from ..utils.devices import Devices
 from ..utils.errors import CheckpointError, NonFiniteError
 from ..utils.files import PathLike, read_text, write_whole

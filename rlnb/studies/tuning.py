@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.statistics import FEW_SEEDS, Estimate, iqm
+from ..compiling.redefinition import current_code
 from ..core.learner import Learner
 from ..core.options import checked
 from ..curricula.contract import Curriculum
@@ -32,7 +33,6 @@ from .trials import RUNGS, as_study, importances
 from .vectorized import usual_width
 from ..training.config import MOST_STEPS
 from ..training.state import require_room
-from ..utils.compilation import current_code
 from ..utils.devices import lanes
 from ..utils.errors import CheckpointError, NonFiniteError
 from ..utils.files import PathLike

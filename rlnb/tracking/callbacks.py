@@ -64,7 +64,7 @@ class ObservedRun(TrackedRun, Protocol):
 
 
 class EventDispatcher:
-    """The [event sink](../training/events.ipynb) that serves a run's callbacks and trackers.
+    """The [event sink](../training/session.ipynb) that serves a run's callbacks and trackers.
 
     Where several processes train one run, only the one that `writes` has trackers and video files.
     """

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.trajectories import rollout
+from ..core.seeds import key_for
 from ..curricula.tasks import Tasks
 from ..envs.catalog import as_levels
 from ..envs.levels import LevelSet
@@ -21,7 +22,6 @@ from ..training.config import RunConfig
 from ..training.update import TrainState
 from ..utils.files import write_whole
 from ..utils.pictures import png
-from ..utils.seeds import key_for
 from ..views.video import Video, film, side_by_side
 
 Media = Video | np.ndarray

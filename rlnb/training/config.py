@@ -8,8 +8,9 @@ __all__ = ['MOST_STEPS', 'MOST_EVAL_EPISODES', 'RunConfig', 'legacy_images_in', 
 
 # %% ../../nbs/api/training/config.ipynb #bba9ee09
 from collections.abc import Container, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
+from ..compiling.redefinition import following
 from ..core.image_layouts import needs_legacy_images
 from ..core.learner import Learner
 from ..core.masks import from_before_masks
@@ -26,7 +27,6 @@ from .update import Parts
 from .updater import make_updater
 from ..utils.files import PathLike
 from ..utils.memory import require_memory
-from ..utils.redefinition import following
 from ..utils.trees import count_bytes
 
 MOST_STEPS = 2**53
@@ -68,11 +68,6 @@ class RunConfig(Options):
     """Whether actions with one bound are centred on 0, as in formats 1 to 4."""
     legacy_images: bool = False
     """Whether images are read as the first release read them. Its saves set this if they differ."""
-    _later_options: ClassVar[dict[str, Any]] = {
-        **dict.fromkeys(("bonus", "keep_best", "stop_at", "eval_max_steps")),
-        **{"outcomes": (), "video_episodes": 1, "legacy_images": False, "unshifted_actions": False},
-        **{"eval_train_levels": 0, "eval_at_start": False, "lagged_refresh": False},
-    }
 
     def validate(self) -> None:
         updater = make_updater(self.env, self.workers)  # Refuses workers that cannot be used.

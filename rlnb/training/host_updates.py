@@ -12,6 +12,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from ..compiling.programs import compiled
 from ..core.normalizers import Moments, Normalizers
 from ..envs.contract import Env
 from ..experience.backends import collector_for
@@ -19,7 +20,6 @@ from ..experience.host_collector import HostCollector
 from ..experience.host_instances import account, key_bits
 from .staging import bases_of
 from .update import Parts, Report, TrainState, learn
-from ..utils.compilation import compiled
 from ..utils.status import announce
 
 # %% ../../nbs/api/training/host_updates.ipynb #72b0da78
@@ -89,12 +89,12 @@ class HostUpdates:
                 train_state = self._restart(parts, train_state)
             self._actors, reports = None, list[Report]()
             bases = bases_of(train_state.learner)
-            plan_next, learn_next, slot = _plan.bind(parts), _learn.bind(parts), list[Any]()
+            plan_next, learn_next = _plan.bind(parts), _learn.bind(parts)
             for number in np.arange(count, dtype=np.int32):
                 queue, task, restart, bits = plan_next(train_state.curriculum, keys, number)
                 policy, memory = train_state.policy(parts), train_state.actors.memory
                 played = self._collector.simulate(
-                    policy, bits, memory, queue, task=task, restart=restart, slot=slot
+                    policy, bits, memory, queue, task=task, restart=restart
                 )
                 after, report = learn_next(train_state, keys, number, played, progress[number])
                 if reports:  # Fetched while this update is still being computed.

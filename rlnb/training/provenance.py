@@ -18,13 +18,20 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from rlnb.compiling.fingerprints import (
+    Fingerprint,
+    bytecode,
+    fingerprint,
+    is_ours,
+    is_plain,
+    is_users,
+)
+from ..compiling.redefinition import current_code, function_in, library_version
 from ..core.options import Options
 from ..storage.checkpoint import versions
 from ..storage.serialization import PYTHON, Difference, has_changed, own_parts
 from .config import RunConfig
 from .update import one_update
-from ..utils.fingerprints import Fingerprint, bytecode, fingerprint, is_ours, is_plain, is_users
-from ..utils.redefinition import current_code, function_in, library_version
 
 # %% ../../nbs/api/training/provenance.ipynb #ebe8c4ab
 def _built_ins(value: Any) -> Iterator[Any]:
@@ -74,9 +81,11 @@ def _library_digests(roots: frozenset[Any], version: int) -> dict[str, str]:
 
 def library_digests(config: RunConfig) -> dict[str, str]:
     """By module, a digest of what the run uses of it."""
-    parts = config.env, config.learner, config.curriculum, config.bonus
+    if "built_ins" not in vars(config):
+        parts = config.env, config.learner, config.curriculum, config.bonus
+        vars(config)["built_ins"] = frozenset([one_update, *_built_ins(parts)])
     with current_code():
-        return _library_digests(frozenset([one_update, *_built_ins(parts)]), library_version())
+        return _library_digests(vars(config)["built_ins"], library_version())
 
 # %% ../../nbs/api/training/provenance.ipynb #78f8e042
 def _registered(config: RunConfig) -> dict[str, Any]:

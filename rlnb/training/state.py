@@ -16,6 +16,7 @@ import numpy as np
 
 from ..core.normalizers import Normalizers
 from ..core.policy import Policy
+from ..core.seeds import key_for
 from ..experience.replay import Replay
 from ..experience.tables import DeviceTable, HostTable
 from ..storage.buffers import state_from_named, state_to_named
@@ -31,7 +32,6 @@ from ..utils.arrays import from_named, to_named
 from ..utils.devices import on_cpu
 from ..utils.errors import CheckpointError, SettingsError, TooLargeError
 from ..utils.memory import require_memory
-from ..utils.seeds import key_for
 from ..utils.trees import count_bytes, nodes_of
 
 # %% ../../nbs/api/training/state.ipynb #f9b07131

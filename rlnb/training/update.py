@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from ..compiling.programs import compiled
 from ..core.image_layouts import legacy_spaces
 from ..core.learner import Learner, Update
 from ..core.masks import MASK_FAULTS, mask_fault
@@ -39,7 +40,6 @@ from rlnb.experience.transforms import (
     init_transforms,
 )
 from .staging import attached, bases_of, detached
-from ..utils.compilation import compiled
 from ..utils.devices import on_cpu
 from ..utils.trees import Tree, concatenate, map_nodes, nodes_of, select, take
 

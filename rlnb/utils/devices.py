@@ -160,12 +160,14 @@ def shard(tree: Tree, axis: int = 0) -> Tree:
     return result
 
 
-def local_copies(results: list[jax.Array]) -> list[jax.Array]:
+def local_copies(tree: Tree) -> Tree:
     """Replicated results as ordinary arrays. The next `replicate` need not send these again."""
+    results, structure = jax.tree.flatten(tree)
     copies = [x.addressable_data(0) for x in results]
     if (last := _results.get()) is not None:
         last.update({id(x): (x, whole) for x, whole in zip(copies, results, strict=True)})
-    return copies
+    local: Tree = jax.tree.unflatten(structure, copies)
+    return local
 
 
 def replicate(mesh: Mesh, arrays: list[Any]) -> list[jax.Array]:

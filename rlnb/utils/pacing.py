@@ -10,6 +10,8 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
+from .threads import end_if_abandoned
+
 # %% ../../nbs/api/utils/pacing.ipynb #87265237
 class Pacer:
     """Learns how many units of work fit in `seconds`."""
@@ -34,6 +36,7 @@ class Pacer:
         done = 0
         while done < total:
             piece = range(done, done + agree(min(self.size, total - done)))
+            end_if_abandoned()
             began = time.perf_counter()
             yield piece
             self.record(len(piece), time.perf_counter() - began)

@@ -15,6 +15,8 @@ from flax.traverse_util import flatten_dict
 
 from ..analysis.evaluation import Levels, count_episodes
 from ..analysis.trajectories import rollout
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code
 from ..core.options import checked
 from ..core.policy import Policy
 from ..envs.contract import Env
@@ -23,7 +25,6 @@ from ..envs.road.highway import RoadState
 from ..envs.road.rendering import car_centers, draw_road
 from ..envs.road.traffic import Traffic
 from ..learners.on_policy.actor_critic import ActorCriticLearner
-from ..utils.compilation import compiled, current_code
 from ..utils.memory import require_memory
 from ..utils.trees import concatenate, count_rows, take
 from .video import MOST_SHOWN, Video

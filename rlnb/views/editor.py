@@ -19,6 +19,8 @@ import numpy as np
 from ..analysis.poses import grid_state
 from ..analysis.time_limits import env_for
 from ..analysis.trajectories import rollout
+from ..compiling.programs import compiled
+from ..compiling.redefinition import current_code
 from ..core.options import checked
 from ..core.policy import Policy
 from ..curricula.learnability import learnability
@@ -30,7 +32,6 @@ from ..envs.grids.task_text import split_heading
 from ..envs.levels import LevelSet
 from ..envs.navigation.robot import Navigation, Robot
 from ..envs.wrappers import innermost
-from ..utils.compilation import compiled, current_code
 from ..utils.files import PathLike, read_text
 from ..utils.pictures import new_figure
 from ..utils.trees import take

@@ -13,13 +13,13 @@ import pandas as pd
 from ..analysis.evaluation import count_episodes
 from ..analysis.latents import model_learner
 from ..analysis.trajectories import rollout
+from ..compiling.redefinition import current_code
 from ..core.options import checked
 from ..core.policy import Policy
+from ..core.seeds import key_for
 from ..envs.contract import Env
 from ..learners.world_models.model_pictures import as_frames, model_videos
-from ..utils.compilation import current_code
 from ..utils.pictures import new_figure
-from ..utils.seeds import key_for
 from .video import MOST_SHOWN, Video
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..analysis.latents import model_learner
 from ..analysis.trajectories import Trajectory
+from ..compiling.redefinition import current_code
 from ..core.options import checked
 from ..core.policy import Policy
 from ..core.spaces import is_byte_image
@@ -20,7 +21,6 @@ from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..learners.world_models.dreamer import DreamerV1
 from ..learners.world_models.model_pictures import as_frames, imagine, reconstruct
-from ..utils.compilation import current_code
 from ..utils.pictures import PAGE_WIDTH, add_key, new_figure, picture_grid
 from .registry import Subject, register_view
 from .scrubber import episode_view

@@ -18,6 +18,7 @@ from gymnasium import spaces as gym
 
 from ..analysis.decisions import Trace, has_preferences, noted_values, preferences_of
 from ..analysis.trajectories import Trajectory
+from ..compiling.redefinition import current_code
 from ..core.image_layouts import as_pictures
 from ..core.learner import Percept
 from ..core.policy import Policy
@@ -29,7 +30,6 @@ from ..envs.grids.maze import Maze
 from ..envs.grids.rules import ACTIONS, CODES
 from ..envs.road.highway import Road
 from ..envs.wrappers import innermost
-from ..utils.compilation import current_code
 from ..utils.pictures import INK, rgb
 from ..utils.trees import take
 from .curves import COLORS

@@ -26,11 +26,11 @@ from record import RESULTS, save_result
 
 import rlnb
 from rlnb.analysis.continual import transfer
+from rlnb.compiling.redefinition import current_code
 from rlnb.learners.continual.bandit import PUBLISHED, Bandit
 from rlnb.learners.continual.owl import OWL, with_bandit
 from rlnb.learners.continual.regularizers import EWC, Functional
 from rlnb.runs.presets import from_preset
-from rlnb.utils.compilation import current_code
 
 GRIDS = ("crossing", "swapped", "mixed")
 SETS = (*GRIDS, "pendulum")

@@ -14,7 +14,7 @@ import time
 from record import RESULTS, save_result
 
 import rlnb
-from rlnb.utils.compilation import current_code
+from rlnb.compiling.redefinition import current_code
 
 NETWORK = {"hidden": (64,), "activation": "relu", "rnn": "gru", "rnn_size": 64, "mix_hidden": (64,)}
 LEARNER = rlnb.PPO(num_envs=32, rollout_steps=256, epochs=1, minibatches=4, lr=2e-3, **NETWORK)

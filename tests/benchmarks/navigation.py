@@ -24,7 +24,7 @@ from record import RESULTS, save_result
 from scipy.stats import ttest_ind
 
 import rlnb
-from rlnb.utils.compilation import current_code
+from rlnb.compiling.redefinition import current_code
 
 NO_EVALUATION = {"eval_every": None}
 # PLR restarts every episode at each update, so a rollout must hold the 125 steps of a whole one.

@@ -21,7 +21,7 @@ UPDATE = 64 * 128
 
 def seconds(seed: int, *, overlapped: bool) -> float:
     options = {"eval_every": 10 * UPDATE, "snapshot_every": 10 * UPDATE, "seed": seed}
-    in_turn = mock.patch("rlnb.training.loop.can_overlap", return_value=False)
+    in_turn = mock.patch("rlnb.training.loop.lanes", return_value=1)
     with tempfile.TemporaryDirectory() as folder, nullcontext() if overlapped else in_turn:
         run = rlnb.preset("maze-dr", init_from=rlnb.pretrained("maze-sfl"), dir=folder, **options)
         run.train(10 * UPDATE, progress=False)

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -174,7 +174,6 @@ class DMC(HostEnv):
     draw_every: int = option(default=1, low=1)
     held_out: bool | None = None
     blue_ties: bool = False
-    _later_options: ClassVar[dict[str, Any]] = {"held_out": None, "blue_ties": False}
 
     def validate(self) -> None:
         vars(self)["background"] = checked_background(self.background, self.noisy_sensor)

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces as gym
 
+from ...compiling.fingerprints import is_ours
 from ...core.options import Options, option
 from ..contract import Env, Step
 from . import tiles
@@ -38,7 +39,6 @@ from rlnb.envs.grids.rules import (
 from .task_text import format_grids
 from ..levels import LevelSet
 from ..names import Names
-from ...utils.compilation import is_ours
 from ...utils.trees import concatenate
 
 # %% ../../../nbs/api/envs/grids/gridworlds.ipynb #3912adc5

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces as gym
 
+from ...compiling.programs import compiled
 from ...core.options import Options, option
 from ..contract import Env, Step, draw_where
 from .level_json import format_level, parse_level, shipped_files
@@ -32,7 +33,6 @@ from rlnb.envs.kinetix.scenes import (
 from ..levels import LevelSet
 from ..names import Names
 from ..wrappers import innermost
-from ...utils.compilation import compiled
 from ...utils.devices import on_cpu
 from ...utils.files import read_text
 from ...utils.status import activity
@@ -116,11 +116,10 @@ class Kinetix(Options, Env):
     )
 
     short_episode: ClassVar[int] = 16
-    _later_options: ClassVar[dict[str, Any]] = {"fresh_levels": False}
 
     @property
     def costly_levels(self) -> bool:
-        return not self._built_in.fresh_levels
+        return not self.fresh_levels
 
     def validate(self) -> None:
         _simulator(self.size, self.observation, self.action)  # A missing package is reported now.

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 from flax import struct
 
-from ...utils.compilation import compiled
+from ...compiling.programs import compiled
 
 # %% ../../../nbs/api/envs/kinetix/scenes.ipynb #2a87c240
 def kinetix(module: str = "environment") -> Any:

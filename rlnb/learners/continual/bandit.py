@@ -6,7 +6,7 @@
 __all__ = ['PUBLISHED', 'td_feedback', 'likelihood_feedback', 'with_uniform', 'Bandit']
 
 # %% ../../../nbs/api/learners/continual/bandit.ipynb #c1a03087
-from typing import Any, ClassVar, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -85,8 +85,6 @@ class Bandit(Options):
         doc="Steps for which a drawn head acts, counted from the start of an episode. Scores "
         "change at every step.",
     )
-
-    _later_options: ClassVar[dict[str, Any]] = {"head_epsilon": 0.0, "redraw_period": 1}
 
     def gain(self, errors: jax.Array, log_variance: jax.Array | None = None) -> jax.Array:
         """The feedback for TD errors. One that is not a number gets the worst."""

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from ...compiling.programs import compiled
 from ...core.learner import Decision, Learner, Mode, Percept, Update
 from ...core.masks import mask_keyword
 from ...core.options import option
@@ -23,7 +24,6 @@ from .last_layers import BayesianLayers, Posterior, bootstrap, refit_due
 from .regularizers import EWC, Penalty
 from ..off_policy.base import Loss, OffPolicyLearner, OffPolicyState
 from ..off_policy.dqn import DQN
-from ...utils.compilation import compiled
 from ...utils.trees import count_rows
 
 # %% ../../../nbs/api/learners/continual/owl.ipynb #b44b5e72

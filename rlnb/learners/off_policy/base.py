@@ -9,7 +9,7 @@ __all__ = ['Loss', 'State', 'moved_target', 'averaged_steps', 'OffPolicyState', 
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
@@ -218,12 +218,6 @@ class OffPolicyLearner(Learner):
         "bounds the values of unseen states and actions, which helps with many gradient steps.",
     )
 
-    _later_options: ClassVar[dict[str, Any]] = {
-        "weight_decay": None,
-        "buffer_on": "device",
-        "layer_norm": False,
-    }
-
     def validate(self) -> None:
         """Refuses to normalise rewards, and a buffer that is too small to start learning."""
         name = type(self).__name__
@@ -263,7 +257,7 @@ class OffPolicyLearner(Learner):
 
     def trunk(self, spaces: Spaces) -> tuple[Callable[[], nn.Module], Callable[[], nn.Module]]:
         """Functions that make an encoder and the hidden layers."""
-        norm = self._built_in.layer_norm and self.network is None
+        norm = self.layer_norm and self.network is None
         return (
             lambda: build_encoder(self.encoder, spaces.observation, layer_norm=norm),
             lambda: (
@@ -277,7 +271,7 @@ class OffPolicyLearner(Learner):
             self.first_rate(group) * fraction,
             _muon_on_trunk if self.optimizer == "muon" else self.optimizer or "adam",
             max_grad_norm=self.max_grad_norm,
-            weight_decay=self._built_in.weight_decay,
+            weight_decay=self.weight_decay,
             decay_mask=in_trunk,
             flatten=False,
         ).as_optax()

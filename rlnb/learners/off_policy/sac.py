@@ -9,7 +9,7 @@ __all__ = ['Actor', 'Critics', 'sampled_values', 'sac_target', 'SAC']
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -92,11 +92,9 @@ class SAC(MultiHeadSAC):
         "must divide `gradient_steps`.",
     )
 
-    _later_options: ClassVar[dict[str, Any]] = MultiHeadSAC._later_options | {"policy_delay": 1}
-
     @property
     def _policy_delay(self) -> int:
-        return int(self._built_in.policy_delay)
+        return int(self.policy_delay)
 
     def validate(self) -> None:
         """Also refuses an uneven `policy_delay`, and warns of an unused `target_entropy`."""

@@ -94,7 +94,7 @@ class ActorCriticLearner(ActorCriticParts):
         memory = _with_reward(self.initial_memory(state, 3), jnp.zeros(3))
         inputs = self._inputs(zeros(spaces.observation, 2, 3), memory, start)
         (heads, _), variables = self.build(spaces).init_with_output(key, *inputs)
-        _check_network(heads, variables, spaces, wants_aux=self._built_in.aux_loss is not None)
+        _check_network(heads, variables, spaces, wants_aux=self.aux_loss is not None)
         policy = policy_distribution(spaces.action, heads.policy, heads.log_std)
         return self.with_params(state.replace(needs_key=policy.needs_key), variables["params"])
 
@@ -112,9 +112,7 @@ class ActorCriticLearner(ActorCriticParts):
     def _inputs(self, obs: Any, memory: Any, start: jax.Array) -> tuple[Any, Any, jax.Array]:
         if not self._reads_last:
             return obs, memory, start
-        last = memory.inputs(
-            start, action=self._built_in.last_action, reward=self._built_in.last_reward
-        )
+        last = memory.inputs(start, action=self.last_action, reward=self.last_reward)
         return (obs, last), memory.network, start
 
     def forward(
@@ -188,10 +186,10 @@ class ActorCriticLearner(ActorCriticParts):
 
     def add_aux_loss(self, result: Any, prediction: Prediction, steps: Transition) -> Any:
         """A loss and its metrics, `result`, with any auxiliary loss added to both."""
-        if self._built_in.aux_loss is None:
+        if self.aux_loss is None:
             return result
-        extra = jnp.mean(self._built_in.aux_loss(prediction.aux, steps))
-        return result[0] + self._built_in.aux_coef * extra, result[1] | {"aux_loss": extra}
+        extra = jnp.mean(self.aux_loss(prediction.aux, steps))
+        return result[0] + self.aux_coef * extra, result[1] | {"aux_loss": extra}
 
     def descend(
         self,

@@ -7,7 +7,7 @@ __all__ = ['ActorCriticOptions', 'ActorCriticParts']
 
 # %% ../../../nbs/api/learners/on_policy/options.ipynb #49deca27
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -121,27 +121,17 @@ class ActorCriticOptions(Learner):
     )
     aux_coef: float = option(default=1.0, low=0, traced=True, doc="The weight of `aux_loss`.")
 
-    _later_options: ClassVar[dict[str, Any]] = {
-        "layer_norm": False,
-        "last_action": False,
-        "last_reward": False,
-        "action_distribution": "gaussian",
-        "aux_loss": None,
-        "aux_coef": 1.0,
-        "target_kl": None,
-    }
-
     @property
     def _shares_trunk(self) -> bool:
         return self.rnn is not None if self.shared is None else self.shared
 
     @property
     def _reads_last(self) -> bool:
-        return self._built_in.last_action or self._built_in.last_reward
+        return self.last_action or self.last_reward
 
     @property
     def reads_reward(self) -> bool:
-        return self._built_in.last_reward
+        return self.last_reward
 
     @property
     def scales_reward(self) -> bool:
@@ -169,7 +159,7 @@ class ActorCriticParts(ActorCriticOptions):
             layers = ("hidden", "activation", "rnn_size", "mix_hidden", "head_hidden", "layer_norm")
             self._warn_if_set("with network=", *layers, "action_distribution", *gaussian)
             return
-        if self._built_in.action_distribution == "beta":
+        if self.action_distribution == "beta":
             self._warn_if_set("with a Beta policy", *gaussian)
 
     def review(self) -> None:
@@ -181,14 +171,12 @@ class ActorCriticParts(ActorCriticOptions):
         """The flax module."""
         if self.network is not None:
             return self.network if isinstance(self.network, nn.Module) else self.network(spaces)
-        beta = self._built_in.action_distribution == "beta"
+        beta = self.action_distribution == "beta"
         if beta and not any(continuous_sizes(spaces.action)):
             raise ValueError(f"A Beta policy needs continuous actions, not {spaces.action}.")
 
         def encoder() -> nn.Module:
-            return build_encoder(
-                self.encoder, spaces.observation, layer_norm=self._built_in.layer_norm
-            )
+            return build_encoder(self.encoder, spaces.observation, layer_norm=self.layer_norm)
 
         return ActorCritic(
             spaces.action,
@@ -202,7 +190,7 @@ class ActorCriticParts(ActorCriticOptions):
             shared=self._shares_trunk,
             learn_std=self.learn_std,
             initial_log_std=self.initial_log_std,
-            layer_norm=self._built_in.layer_norm,
+            layer_norm=self.layer_norm,
             beta=beta,
         )
 

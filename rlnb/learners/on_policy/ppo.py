@@ -129,10 +129,10 @@ class PPO(ActorCriticLearner):
             )
 
         passes = partial(for_each_minibatch, epochs=self.epochs, minibatches=self.minibatches)
-        if self._built_in.target_kl is None:
+        if self.target_kl is None:
             state, metrics = passes(learn, state, key, rollout, targets)
         else:
-            careful = until_too_far(learn, 1.5 * self._built_in.target_kl)
+            careful = until_too_far(learn, 1.5 * self.target_kl)
             (state, _), found = passes(careful, (state, True), key, rollout, targets)
             means, tried, taken = found
             metrics = {name: x / tried for name, x in means.items()} | {"step_fraction": taken}

@@ -6,7 +6,7 @@
 __all__ = ['DenoisedMDP']
 
 # %% ../../../nbs/api/learners/world_models/denoised.ipynb #935c51a0
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -63,26 +63,24 @@ class DenoisedMDP(DreamerV1):
         "learns what earns it before y can.",
     )
 
-    _later_options: ClassVar[dict[str, Any]] = DreamerV1._later_options | dict.fromkeys(_DELAYS)
-
     def dynamics(self) -> RSSM:
         """The dynamics of x, y and z."""
         return RSSM(self.x_size, self.y_size, self.z_size, self.z_reads_y)
 
     def betas(self) -> dict[str, Any]:
         """The KL weight of each part, at the start of training."""
-        delay = self._built_in.z_delay
+        delay = self.z_delay
         beta_z = self.beta_z if delay is None else self.beta_z * jnp.where(delay > 0, 20, 1)
         return {"x": self.beta_x, "y": self.beta_y, "z": beta_z}
 
     def prices(self) -> LossWeights:
         """The coefficients of the model's loss, at the start of training."""
-        delay = self._built_in.reward_y_delay
+        delay = self.reward_y_delay
         return super().prices().replace(use_reward_y=delay is None or delay <= 0)
 
     def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
         """Dreamer's update, with what is left of each delay at `progress`."""
-        delays = {name: getattr(self._built_in, name) for name in _DELAYS}
+        delays = {name: getattr(self, name) for name in _DELAYS}
         left = {name: jnp.maximum(x - progress, 0) for name, x in delays.items() if x is not None}
         now = self.replace(**left) if left else self
         return super(DenoisedMDP, now).update(state, key, rollout, progress)

@@ -204,7 +204,7 @@ class DreamerV1(DreamerOptions):
         prices = self.prices()
         terms = loss_terms(model, flat, rows, prices.use_reward_y)
         loss, metrics = (self.loss or model_loss)(terms, prices)
-        if (weight := self._built_in.prior_weight) is not None:
+        if (weight := self.prior_weight) is not None:
             loss += weight * prior_loss(flat.posteriors["x"], flat.priors["x"]).mean()
         ending = state.terminates * termination_loss(model, flat.latents, rows.terminated).mean()
         return loss + ending, (metrics | {"ending_loss": ending}, seen.latents["x"])
@@ -245,7 +245,7 @@ class DreamerV1(DreamerOptions):
 
     def _turns(self, wait: jax.Array, period: int | None) -> Turns | None:
         """The steps of this round in which a network with `period` learns. None is all."""
-        if self._built_in.period_unit == "gradient_steps" and period is not None:
+        if self.period_unit == "gradient_steps" and period is not None:
             return turns_by_gradient_steps(wait, period, self.gradient_steps)
         if period is not None and period > self.batch_size:
             return turns_by_steps(wait, period, self.gradient_steps, self.batch_size)

@@ -8,7 +8,7 @@ __all__ = ['reads_images', 'mlp_autoencoder', 'require_fitting_spaces', 'Dreamer
 # %% ../../../nbs/api/learners/world_models/dreamer_options.ipynb #b75fe1bb
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -281,13 +281,6 @@ class DreamerOptions(Learner):
         default=None, low=0, traced=True, doc="The decay of the weight matrices, if any."
     )
 
-    _later_options: ClassVar[dict[str, Any]] = {
-        "weight_decay": None,
-        "buffer_on": "device",
-        "period_unit": "steps",
-        "prior_weight": None,
-    }
-
     def validate(self) -> None:
         """Refuses normalisers, sizes that are not pairs, and a buffer too small to learn from."""
         name = type(self).__name__
@@ -379,7 +372,7 @@ class DreamerOptions(Learner):
         rates = [{"model": self.model_lr, "critic": self.value_lr}.get(group), self.lr]
         rate = fraction * next((x for x in rates if x is not None), 3e-4 if sac else 8e-5)
         limit = self.max_grad_norm if group == "model" or not sac else None
-        method, decay = self.optimizer or "adam", self._built_in.weight_decay
+        method, decay = self.optimizer or "adam", self.weight_decay
         return Optimizer(rate, method, max_grad_norm=limit, weight_decay=decay, eps=1e-7).as_optax()
 
     @property

@@ -13,12 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ...compiling.programs import compiled
 from ...core.image_layouts import as_pictures
 from ...core.spaces import is_byte_image
 from ...core.transition import Transition
 from ...networks.rssm import Latents
 from ...networks.world_model import WorldModel, merge_time
-from ...utils.compilation import compiled
 from ...utils.trees import concatenate, take
 
 
