@@ -4,12 +4,12 @@
 import rlnb.envs.probes as _probes
 import rlnb.envs.wrappers as _wrappers
 
-from .analysis.continual import forgetting as forgetting
-from .analysis.continual import task_curves as task_curves
-from .analysis.continual import transfer as transfer
+from .analysis.methods.continual import forgetting as forgetting
+from .analysis.methods.continual import task_curves as task_curves
+from .analysis.methods.continual import transfer as transfer
 from .analysis.evaluation import evaluate as evaluate
-from .analysis.latents import probe_latents as probe_latents
-from .analysis.level_scores import level_scores as level_scores
+from .analysis.methods.world_models import probe_latents as probe_latents
+from .analysis.methods.curricula import level_scores as level_scores
 from .analysis.value_maps import along as along
 from .analysis.value_maps import value_map as value_map
 from .analysis.value_maps import visit_map as visit_map
@@ -73,15 +73,15 @@ from .studies.tuning import tune as tune
 from .tracking.trackers import TensorBoard as TensorBoard
 from .tracking.trackers import Tracker as Tracker
 from .tracking.trackers import WandB as WandB
-from .views.attention_video import attention_video as attention_video
-from .views.continual import filmstrip as filmstrip
-from .views.continual import plot_along as plot_along
-from .views.continual import plot_bars as plot_bars
-from .views.continual import plot_tasks as plot_tasks
-from .views.heatmaps import plot_map as plot_map
-from .views.latents import film_model as film_model
-from .views.latents import plot_probes as plot_probes
-from .views.level_scores import plot_level_scores as plot_level_scores
+from .views.methods.attention import attention_video as attention_video
+from .views.methods.continual import filmstrip as filmstrip
+from .views.methods.continual import plot_along as plot_along
+from .views.methods.continual import plot_bars as plot_bars
+from .views.methods.continual import plot_tasks as plot_tasks
+from .views.plots.heatmaps import plot_map as plot_map
+from .views.methods.world_models import film_model as film_model
+from .views.methods.world_models import plot_probes as plot_probes
+from .views.methods.curricula import plot_level_scores as plot_level_scores
 
 __version__: str
 probes = _probes

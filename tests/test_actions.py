@@ -16,7 +16,7 @@ from rlnb.analysis.forks import fork
 from rlnb.core.learner import Decision
 from rlnb.core.normalizers import Normalizers
 from rlnb.core.spaces import Spaces
-from rlnb.views.what_if import WhatIf
+from rlnb.views.widgets.what_if import WhatIf
 
 SEEN, NARROW = gym.Box(-9, 9, (1,)), gym.Box(0.1, 0.3, (1,), np.float64)
 RAW = np.float32([[-9], [-1], [0], [1], [9]])

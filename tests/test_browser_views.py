@@ -25,7 +25,7 @@ GO_ON = "run = stopped_run; del stopped_run; run.train()"
 EDITOR = """
 import pathlib, time
 import rlnb
-from rlnb.views.editor import Editor
+from rlnb.views.widgets.editor import Editor
 maze = rlnb.make("Maze", max_steps=8)
 forward = rlnb.Policy.from_function(maze.spaces, lambda key, obs: 2)
 Editor(maze, forward, rlnb.load_levels("two.txt"))

@@ -19,14 +19,14 @@ from rlnb.analysis.diagnosis import diagnose
 from rlnb.curricula.contract import Played
 from rlnb.experience.collector import Episodes
 from rlnb.experience.queue import LevelQueue
+from rlnb.runs.inspection import run_html
 from rlnb.studies.scores import Scored, score_of
 from rlnb.training import schedule as work
 from rlnb.training.metrics import History
 from rlnb.training.update import Report
 from rlnb.utils.files import shipped
-from rlnb.views import live
 from rlnb.views.curves import plot_curves
-from rlnb.views.summary import run_html
+from rlnb.views.plots import live
 
 SMALL = rlnb.PPO(num_envs=8, rollout_steps=8, hidden=(8,), epochs=1, minibatches=1)
 DQN = rlnb.DQN(num_envs=2, hidden=(4,), buffer_size=64, learning_starts=8, gradient_steps=1)

@@ -12,7 +12,7 @@ from rlnb.envs.grids.maze_text import parse_mazes
 from rlnb.envs.grids.task_text import parse_grids
 from rlnb.envs.levels import LevelSet
 from rlnb.utils.files import MAX_FILE_BYTES, read_text, shipped
-from rlnb.views import editor as editing
+from rlnb.views.widgets import editor as editing
 
 ROOM = "name: room\n#####\n#>.G#\n#####\n"
 

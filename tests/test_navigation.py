@@ -170,7 +170,7 @@ def test_levels_of_several_sizes_survive_files_and_mutation(tmp_path):
 
 @pytest.mark.integration
 def test_the_editor_draws_the_robots_paths_and_saves_its_level(tmp_path):
-    from rlnb.views.editor import Editor
+    from rlnb.views.widgets.editor import Editor
 
     env = rlnb.make("Navigation", beams=4, discrete=True, repeat=5, max_ticks=40)
     policy = rlnb.Policy.from_function(env.spaces, lambda key, obs: 12)  # Straight ahead.

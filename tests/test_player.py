@@ -16,8 +16,8 @@ from rlnb.analysis.forks import fork
 from rlnb.envs.catalog import as_env
 from rlnb.envs.grids.maze_text import parse_mazes
 from rlnb.utils.trees import take
-from rlnb.views import widgets
 from rlnb.views.explore import Subject, explore
+from rlnb.views.widgets import controls as widgets
 
 
 class Needle(rlnb.Env):

@@ -13,10 +13,10 @@ from rlnb.analysis.worst_case import worst_case
 from rlnb.core.learner import Decision
 from rlnb.core.normalizers import Normalizers
 from rlnb.envs.grids.maze_text import parse_mazes
-from rlnb.views.editor import Editor
 from rlnb.views.explore import Subject, explore
-from rlnb.views.player import play
-from rlnb.views.video import film
+from rlnb.views.player.player import play
+from rlnb.views.player.video import film
+from rlnb.views.widgets.editor import Editor
 
 integration = pytest.mark.integration
 MAZE = rlnb.make("Maze", size=3, walls=0, max_steps=6)

@@ -8,21 +8,21 @@ import pytest
 from helpers import ROOT, tiny
 
 import rlnb
-from rlnb.analysis.poses import pose_table, reachable_poses
 from rlnb.analysis.trajectories import rollout
-from rlnb.analysis.value_maps import GridMap
+from rlnb.analysis.value_maps import GridMap, pose_table, reachable_poses
 from rlnb.envs.grids.maze_text import parse_mazes
 from rlnb.utils.files import shipped
 from rlnb.utils.pictures import new_figure
 from rlnb.utils.trees import take
-from rlnb.views import registry, widgets
-from rlnb.views.curriculum import failures_view
 from rlnb.views.explore import register_view
-from rlnb.views.heatmaps import triangles
-from rlnb.views.model_frames import latent_frames
-from rlnb.views.observation_plot import preferences
-from rlnb.views.values import judged
-from rlnb.views.video import side_by_side
+from rlnb.views.methods.world_models import latent_frames
+from rlnb.views.player.video import side_by_side
+from rlnb.views.plots.heatmaps import triangles
+from rlnb.views.plots.steps import preferences
+from rlnb.views.widgets import controls as widgets
+from rlnb.views.widgets import registry
+from rlnb.views.widgets.galleries import failures_view
+from rlnb.views.widgets.values import judged
 
 VIEWS = {
     "maze-sfl": ["episode", "editor", "curriculum", "failures", "values"],

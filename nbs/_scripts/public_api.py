@@ -28,7 +28,7 @@ GIVEN = {
     "experience.collector": ["Episodes"],
     "experience.contract": ["Outcomes"],
     "tracking.trackers": ["TrackedRun"],
-    "views.widgets": ["Explorer", "View"],
+    "views.widgets.controls": ["Explorer", "View"],
 }
 TABLES = ("Args", "Attributes", "Raises", "Options, with defaults")
 HEADING = re.compile(

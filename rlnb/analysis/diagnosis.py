@@ -8,10 +8,9 @@ __all__ = ['WANTED', 'Advice', 'diagnose', 'CHANGING', 'LARGE_VALUES', 'value_sc
 # %% ../../nbs/api/analysis/diagnosis.ipynb #909e085f
 import pandas as pd
 
-from . import general_checks  # noqa: F401  Its findings come first within each kind.
+from . import checks  # noqa: F401  Its findings come first within each kind.
 
 # isort: split
-from . import curriculum_checks, learner_checks  # noqa: F401
 from rlnb.analysis.evidence import (  # noqa: F401, RUF100
     CHANGING,
     LARGE_VALUES,
@@ -20,6 +19,7 @@ from rlnb.analysis.evidence import (  # noqa: F401, RUF100
     register_diagnosis,
     value_scale,
 )
+from .methods import curricula  # noqa: F401
 from ..core.policy import Policy
 from ..envs.contract import Env
 

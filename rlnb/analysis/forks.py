@@ -16,8 +16,8 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from .decisions import Trace, TracingPolicy, trace
+from .evaluation import env_for, long_enough
 from .statistics import Estimate
-from .time_limits import env_for, long_enough
 from .trajectories import Trajectory
 from ..core.learner import Decision, Mode, Percept
 from ..core.options import checked

@@ -12,8 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from .evaluation import Levels, count_episodes, heads_for, plan_jobs
-from .time_limits import env_for, long_enough, original_order, parts_by_limit
+from rlnb.analysis.evaluation import (
+    Levels,
+    count_episodes,
+    env_for,
+    heads_for,
+    long_enough,
+    original_order,
+    parts_by_limit,
+    plan_jobs,
+)
 from ..core.learner import Mode
 from ..core.options import checked
 from ..core.policy import Policy

@@ -25,7 +25,7 @@ from ..envs.catalog import as_env
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from .building import new_trainer, open_trainer, run_folder
-from .inspection import player_of, subject_of, summary_of
+from .inspection import player_of, run_html, subject_of, summary_of
 from ..storage.serialization import flat_settings
 from ..tracking.callbacks import Callbacks, EventDispatcher, Trackers, as_callbacks, as_trackers
 from ..training.config import MOST_STEPS
@@ -40,12 +40,11 @@ from ..utils.status import listening
 from ..utils.steps import step_text
 from ..views.curves import plot_curves
 from ..views.explore import explore
-from ..views.level_numbers import plot_buffer, with_level_numbers
-from ..views.player import Player
-from ..views.progress_bar import ProgressBar, curves_on_show
+from ..views.player.player import Player
+from ..views.player.video import Video, film
+from ..views.plots.level_numbers import plot_buffer, with_level_numbers
 from ..views.report import write_report
-from ..views.summary import run_html
-from ..views.video import Video, film
+from ..views.widgets.progress_bar import ProgressBar, curves_on_show
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -41,7 +41,7 @@ from rlnb.studies.scores import (
 )
 from ..utils.errors import suggest
 from ..utils.status import warn
-from ..views.comparisons import Colors, Texts
+from ..views.plots.comparisons import Colors, Texts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

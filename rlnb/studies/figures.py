@@ -18,7 +18,7 @@ from ..runs.run import Run
 from .comparable import ON_NAMED, ON_RANDOM, TRAINING
 from .scores import Metric, Scored, group_by_env, metric_name
 from ..utils.pictures import new_figure
-from ..views.comparisons import Style, axes_for, draw_bands, draw_intervals, draw_levels
+from ..views.plots.comparisons import Style, axes_for, draw_bands, draw_intervals, draw_levels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

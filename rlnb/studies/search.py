@@ -44,7 +44,7 @@ from ..training.state import require_room
 from ..utils.errors import CheckpointError, suggest
 from ..utils.files import write_whole
 from ..utils.interrupts import uninterrupted
-from ..views.progress_bar import ProgressBar
+from ..views.widgets.progress_bar import ProgressBar
 
 FORMAT = 2
 HOPELESS = 5

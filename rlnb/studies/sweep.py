@@ -35,7 +35,7 @@ from ..utils.files import PathLike, read_text, write_whole
 from ..utils.interrupts import explaining_stop
 from ..utils.status import announce, listening, warn
 from ..utils.steps import step_text
-from ..views.progress_bar import ProgressBar
+from ..views.widgets.progress_bar import ProgressBar
 
 FORMAT = 1
 

@@ -39,9 +39,17 @@ from ..utils.files import PathLike
 from ..utils.interrupts import explaining_stop
 from ..utils.pictures import card_html, new_figure
 from ..utils.status import announce, listening, warn
-from ..views import searches
-from ..views.comparisons import Colors, Style, Texts, axes_for
-from ..views.progress_bar import ProgressBar
+from rlnb.views.plots.comparisons import (
+    NAMES,
+    Colors,
+    Style,
+    Texts,
+    axes_for,
+    draw_history,
+    draw_importances,
+    draw_trial_curves,
+)
+from ..views.widgets.progress_bar import ProgressBar
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -114,16 +122,16 @@ class Tuning:
         texts = [self._metric, *self.best_options, "trial", "step", "importance"]
         if isinstance(labels, Mapping) and self._metric.endswith(TRAINING):
             labels = {self._metric if key == TRAINING else key: x for key, x in labels.items()}
-        style = Style(searches.NAMES, texts, smooth=smooth, colors=colors, labels=labels)
+        style = Style(NAMES, texts, smooth=smooth, colors=colors, labels=labels)
         figure = new_figure(3.3 * len(kinds) + 0.4, 2.9) if ax is None else None
         for axis, one in zip(axes := axes_for(figure, ax, 1, len(kinds))[0], kinds, strict=True):
             if one == "history":
-                searches.draw_history(axis, self.trials, self.score, self._metric, style)
+                draw_history(axis, self.trials, self.score, self._metric, style)
             elif one == "curves":
                 curves = [(x.state, x.curve) for x in self._trials]
-                searches.draw_trial_curves(axis, curves, self._winner, self._metric, style)
+                draw_trial_curves(axis, curves, self._winner, self._metric, style)
             else:
-                searches.draw_importances(axis, self.importances, style)
+                draw_importances(axis, self.importances, style)
         return style.add_legend(axes[0], own_figure=ax is None)
 
     def _facts(self) -> dict[str, str]:

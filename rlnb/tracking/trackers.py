@@ -25,7 +25,7 @@ from ..core.options import checked
 from ..utils.files import PathLike
 from ..utils.interrupts import STOP_SIGNALS
 from ..utils.pictures import png
-from ..views.video import Video
+from ..views.player.video import Video
 
 # %% ../../nbs/api/tracking/trackers.ipynb #4795db86
 class TrackedRun(Protocol):

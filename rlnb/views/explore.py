@@ -18,20 +18,18 @@ from ..envs.levels import LevelSet
 from ..storage.serialization import digest
 from ..utils.arrays import to_named
 from ..utils.errors import suggest
-from rlnb.views import (  # noqa: F401  Importing a view registers it.
-    attention,
-    bandit,
-    curriculum,
+from .methods import attention, continual, curricula, world_models  # noqa: F401
+from rlnb.views.widgets import (  # noqa: F401  Importing a view registers it.
     editor,
-    model_frames,
+    episode,
+    galleries,
     player_tabs,
-    scrubber,
     values,
     what_if,
     why,
 )
-from .registry import Subject, register_view, views_of  # noqa: F401, RUF100
-from .widgets import Explorer
+from .widgets.controls import Explorer
+from .widgets.registry import Subject, register_view, views_of  # noqa: F401, RUF100
 
 _all_ = ["Subject", "register_view"]
 

@@ -19,11 +19,10 @@ from ..envs.adapters.host import RenderError
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..utils.files import PathLike
-from ..utils.pictures import data_url, png
+from ..utils.pictures import data_url, png, write_page
 from .curves import plot_curves
-from .level_numbers import level_numbers, plot_level_numbers
-from .links import write_page
-from .player import play
+from .player.player import play
+from .plots.level_numbers import level_numbers, plot_level_numbers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

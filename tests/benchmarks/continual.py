@@ -25,7 +25,7 @@ import pandas as pd
 from record import RESULTS, save_result
 
 import rlnb
-from rlnb.analysis.continual import transfer
+from rlnb.analysis.methods.continual import transfer
 from rlnb.compiling.redefinition import current_code
 from rlnb.learners.continual.bandit import PUBLISHED, Bandit
 from rlnb.learners.continual.owl import OWL, with_bandit

@@ -17,10 +17,10 @@ import numpy as np
 from record import RESULTS, save_result
 
 import rlnb
-from rlnb.analysis.latents import random_episodes
+from rlnb.analysis.methods.world_models import random_episodes
 from rlnb.learners.world_models.model_pictures import as_frames, follow
 from rlnb.utils.trees import concatenate, take
-from rlnb.views.latents import film_model
+from rlnb.views.methods.world_models import film_model
 
 GUIDES = Path(__file__).parents[2] / "nbs" / "guides"
 PRESETS = ["fourbands-denoised", "fourbands-denoised-sac", "fourbands-dreamer", "fourbands-xyz"]

@@ -17,7 +17,7 @@ from lab import notebook
 CELL = """
 import json, time
 import rlnb
-from rlnb.views.progress_bar import ProgressBar
+from rlnb.views.widgets.progress_bar import ProgressBar
 
 def timed(method):
     def call(*arguments):
