@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from flax import struct
 from gymnasium import spaces as gym
 
+from ..core.learner import Store
 from ..core.masks import all_legal
 from ..core.normalizers import Normalizers
 from ..core.options import checked
@@ -50,7 +51,7 @@ def _as_transition(obs: Any, columns: dict[str, Any], next_obs: Any = None) -> T
     return Transition(obs=obs, next_obs=next_obs, next_mask=columns.get("next_mask"), **fields)
 
 # %% ../../nbs/api/experience/replay.ipynb #c358ea7b
-class Replay(struct.PyTreeNode):
+class Replay(Store):
     """A replay buffer: the latest steps of many environments. Its methods are pure.
 
     Make one with `create`, fill it with `add`, and draw from it with `sample_batch` or
@@ -133,6 +134,13 @@ class Replay(struct.PyTreeNode):
             return empty
         neutral = Normalizers.create(spaces.observation, take(newest, 0), obs=True, reward=False)
         return empty.replace(normalizers=neutral)
+
+    @property
+    def standardizes(self) -> bool:
+        return self.normalizers is not None
+
+    def with_normalizers(self, normalizers: Normalizers) -> Self:
+        return self.replace(normalizers=Normalizers(normalizers.obs))
 
     @property
     def num_envs(self) -> int:

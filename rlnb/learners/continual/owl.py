@@ -177,6 +177,10 @@ class OWL(Learner):
         return type(self).update is not OWL.update or self.base.gives_advantages
 
     @property
+    def has_q_values(self) -> bool:
+        return self.base.has_q_values
+
+    @property
     def draws_heads(self) -> bool:
         """Whether even greedy play picks its head at random, and so needs a key."""
         return self.bandit.select == "random"

@@ -105,6 +105,11 @@ class ActorCriticLearner(ActorCriticParts):
             return memory
         return Recent(memory, jnp.zeros_like(action_features(space, zero_action(space, rows))))
 
+    def with_action(self, state: ActorCriticState, memory: Any, action: jax.Array) -> Any:
+        if not self._reads_last:
+            return memory
+        return memory.replace(action=action_features(state.spaces.action, action))
+
     def with_params(self, state: ActorCriticState, params: Any) -> ActorCriticState:
         optimizer = {k: self.transform(0, k).init(x) for k, x in self.groups(params).items()}
         return state.replace(params=params, optimizer=optimizer)
@@ -146,10 +151,8 @@ class ActorCriticLearner(ActorCriticParts):
     ) -> Decision:
         policy, value, after = self.policy_at(state, percept, memory)
         action = policy.mode() if mode == "greedy" else _sample(policy, key, len(percept.start))
-        last = None
-        if self._reads_last:
-            last = Recent(None, memory.action, percept.reward)
-            after = after.replace(action=action_features(state.spaces.action, action[0]))
+        last = Recent(None, memory.action, percept.reward) if self._reads_last else None
+        after = self.with_action(state, after, action[0])
         return Decision(action[0], after, Noted(policy.log_prob(action)[0], value[0], after, last))
 
     def value(self, state: ActorCriticState, percept: Percept, memory: Any) -> jax.Array:

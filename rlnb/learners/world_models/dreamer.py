@@ -8,7 +8,7 @@ __all__ = ['decision_rewards', 'DreamerState', 'Belief', 'Noted', 'DreamerV1']
 # %% ../../../nbs/api/learners/world_models/dreamer.ipynb #1c56fc44
 import math
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -118,6 +118,8 @@ class DreamerV1(DreamerOptions):
     For a CPU, start from `rlnb.preset("fourbands-dreamer")`.
     """
 
+    has_world_model: ClassVar[bool] = True
+
     def init(self, key: jax.Array, spaces: Spaces) -> DreamerState:
         """New weights, and an empty replay buffer."""
         params, zero = self.init_params(key, spaces), jnp.int32(0)
@@ -146,6 +148,9 @@ class DreamerV1(DreamerOptions):
         action = jnp.zeros((rows, *state.spaces.action.shape), jnp.float32)
         count = jnp.zeros(rows, jnp.int32)
         return Belief(self.model(state).blank(rows), action, count, count)
+
+    def with_action(self, state: DreamerState, memory: Belief, action: jax.Array) -> Belief:
+        return memory.replace(action=action)
 
     def choose(self, state: DreamerState, latents: Latents, noise: Any, mode: Mode) -> jax.Array:
         """Flat raw actions. `noise` is standard normal: [100 if greedy else 2, rows, actions]."""
