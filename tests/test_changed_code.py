@@ -139,6 +139,15 @@ def test_code_that_keeps_a_log_is_still_resumed_by_its_script(tmp_path):
         assert run.train(until + 16, progress=False).step == until + 16 and cells["LOG"]
 
 
+def test_a_constant_of_code_that_keeps_a_log_is_followed(tmp_path, capsys):
+    cells = notebook(LOGGING)
+    run = rlnb.Run(cells["Logging"], SMALL, steps=32, dir=tmp_path).train(16, progress=False)
+    assert rlnb.Run(notebook(LOGGING)["Logging"], SMALL, steps=32, dir=tmp_path).step == 16
+    cells["PAY"] = 5.0
+    assert returns(run.train(progress=False)) == [1, 5]
+    assert "From step 16 the run trains with the changed code" in capsys.readouterr().out
+
+
 def test_the_class_behind_a_registered_id_counts(tmp_path, monkeypatch):
     cells = notebook(LOGGING.replace("LOG.append(action)", ""))
     spec = gymnasium.envs.registration.EnvSpec("Logging-v0", cells["Logging"])

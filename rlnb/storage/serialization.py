@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..compiling.fingerprints import fingerprint, is_plain
+from ..compiling.fingerprints import is_plain, lasting_fingerprint
 from ..core.options import Options
 from ..envs.levels import LevelSet, levels_from_named
 from .arguments import as_array, as_json, types_of, with_types
@@ -57,7 +57,7 @@ def _code_of(part: Any) -> Any:
 
 
 def _digest_of_code(part: Any, path: str) -> str:
-    return f"{PYTHON}:{fingerprint(_code_of(part)).digest}"
+    return f"{PYTHON}:{lasting_fingerprint(_code_of(part)).digest}"
 
 
 def describe(

@@ -25,6 +25,7 @@ from rlnb.compiling.fingerprints import (
     is_ours,
     is_plain,
     is_users,
+    lasting_fingerprint,
 )
 from ..compiling.redefinition import current_code, function_in, library_version
 from ..core.options import Options
@@ -48,6 +49,13 @@ def _names_in(code: CodeType) -> Iterator[str]:
         yield from _names_in(constant) if isinstance(constant, CodeType) else ()
 
 
+def _is_from(thing: Any, module: str) -> bool:
+    """Others may have registered themselves, which depends on what has been imported."""
+    if not inspect.isfunction(thing):
+        return False
+    return thing.__module__ == module or getattr(sys.modules[module], thing.__name__, None) is thing
+
+
 @lru_cache(64)
 def _library_digests(roots: frozenset[Any], version: int) -> dict[str, str]:
     facts, seen = defaultdict[str, set[str]](set), set[int]()
@@ -56,7 +64,9 @@ def _library_digests(roots: frozenset[Any], version: int) -> dict[str, str]:
         module, name, thing = left.pop()
         if is_plain(thing) or isinstance(thing, np.ndarray):
             facts[module].add(name + fingerprint(thing).digest)
-        elif id(thing) not in seen and not module.startswith("rlnb.utils"):
+        elif isinstance(thing, dict) and name.isupper():  # A table of choices, such as scores.
+            left += [(module, name, x) for x in thing.values() if _is_from(x, module)]
+        elif id(thing) not in seen and not module.startswith(("rlnb.utils", "rlnb.compiling")):
             seen.add(id(thing))
             function = function_in(inspect.unwrap(thing) if callable(thing) else thing)
             if isinstance(thing, type) and is_ours(thing):
@@ -64,10 +74,11 @@ def _library_digests(roots: frozenset[Any], version: int) -> dict[str, str]:
                 members += [("", base) for base in thing.__bases__]
                 left += [(thing.__module__, f"{thing.__name__}.{k}", x) for k, x in members]
             elif function is not None and is_users(function):  # A patch.
-                facts[module].add(fingerprint(function).digest)
+                facts[module].add(lasting_fingerprint(function).digest)
             elif function is not None and is_ours(function):
                 home, variables = function.__module__, function.__globals__
-                defaults = [x for x in function.__defaults__ or () if is_plain(x)]
+                given = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
+                defaults = list(filter(is_plain, given))
                 facts[home].add(f"{function.__qualname__}{bytecode(function).hex()}{defaults}")
                 names = variables.keys() & set(_names_in(function.__code__))
                 left += [(home, x, variables[x]) for x in names if x[:2] != "__"]
@@ -75,7 +86,7 @@ def _library_digests(roots: frozenset[Any], version: int) -> dict[str, str]:
     return {
         module: f"{prefix}:{hashlib.sha256(repr(sorted(some)).encode()).hexdigest()[:8]}"
         for module, some in sorted(facts.items())
-        if not module.startswith("rlnb.utils")
+        if not module.startswith(("rlnb.utils", "rlnb.compiling"))
     }
 
 
@@ -98,20 +109,23 @@ def _registered(config: RunConfig) -> dict[str, Any]:
 
 
 def _fingerprints(config: RunConfig) -> dict[str, Fingerprint]:
-    return {name: fingerprint(x) for name, x in (own_parts(config) | _registered(config)).items()}
+    parts = own_parts(config) | _registered(config)
+    return {name: lasting_fingerprint(x) for name, x in parts.items()}
 
 
 def digests_beyond_settings(config: RunConfig) -> dict[str, str]:
     """The digests of the code that described settings leave out."""
-    found = {name: f"{PYTHON}:{fingerprint(x).digest}" for name, x in _registered(config).items()}
+    found = {
+        name: f"{PYTHON}:{lasting_fingerprint(x).digest}" for name, x in _registered(config).items()
+    }
     return found | library_digests(config)
 
 
 class CodeWatch:
     """Follows the code of `config` from one `train` to the next.
 
-    Code that keeps a count or a log changes its own data as it runs, which is no edit. For such a
-    part, only the bytecode is compared.
+    Code that changes its own data as it runs has not been edited. A fingerprint leaves out a plain
+    count or log. If a part's fingerprint still moves in training, only its bytecode is compared.
     """
 
     def __init__(self, config: RunConfig) -> None:
