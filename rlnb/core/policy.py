@@ -140,7 +140,7 @@ class Policy(struct.PyTreeNode):
 
         A critic needs no `mask`. A Q-learner does, since its value is the best legal action's.
         """
-        if type(self.learner).q_values is not Learner.q_values:
+        if self.learner.has_q_values:
             require_mask(self, mask)
         percept = _checked(self, obs, memory, reward=reward, mask=mask)
         return cast(jax.Array, self._bound(_estimate, "value")(percept, memory))
