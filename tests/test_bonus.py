@@ -87,7 +87,7 @@ def test_a_rollout_that_is_not_learnt_from_leaves_the_state_and_a_nan_does_not_s
 )
 def test_it_fits_every_kind_of_learner(env, learner, curriculum):
     parts = {"env": rlnb.make(env), "learner": learner, "curriculum": curriculum or rlnb.Uniform()}
-    parts, key = RunConfig(**parts, steps=1, bonus=rlnb.RND()).parts, jax.random.key(0)
+    parts, key = RunConfig(**parts, steps=1, bonus=rlnb.RND()).components, jax.random.key(0)
     before = create_train_state.shapes(parts, key)
     after, report = jax.eval_shape(lambda x: one_update(parts, x, key, 0.0), before)
     assert after.transforms == before.transforms and "rnd/bonus" in report.learner

@@ -12,7 +12,7 @@ import rlnb
 from rlnb.core.seeds import key_for
 from rlnb.envs.adapters.host import HostEnv
 from rlnb.experience.transforms import Transform, Transformed
-from rlnb.training.update import FAULTS, Parts, create_train_state
+from rlnb.training.update import FAULTS, Components, create_train_state
 from rlnb.training.updater import make_updater
 from rlnb.utils.arrays import from_named, to_named
 
@@ -59,7 +59,7 @@ class Lottery(Transform):
 
 
 def train(env, *transforms, state=None, first=0, count=3):
-    parts = Parts(env, Witness(num_envs=2, rollout_steps=3), rlnb.Uniform(), transforms)
+    parts = Components(env, Witness(num_envs=2, rollout_steps=3), rlnb.Uniform(), transforms)
     state = state or create_train_state(parts, key_for(0, "start"))
     keys, progress = key_for(0, "update", first + np.arange(3)), np.zeros(3, np.float32)
     return make_updater(env)(parts, state, keys, progress, np.int32(count))[:2]

@@ -152,7 +152,13 @@ def test_no_program_of_an_update_has_room_for_a_second_buffer():
     trainer = rlnb.Run("CartPole", learner, steps=1)._trainer
     state = trainer.run_state.train_state
     state = state.replace(learner=staging.Staging(4, 8).stage(state.learner)[0])
-    arguments = trainer.config.parts, state, jax.random.split(jax.random.key(0)), np.zeros(2), 2
+    arguments = (
+        trainer.config.components,
+        state,
+        jax.random.split(jax.random.key(0)),
+        np.zeros(2),
+        2,
+    )
     programs = [jax.jit(run_updates.function).lower(*arguments)]
     for table in (state.learner.replay.obs, state.learner.replay.columns):
         rows = np.zeros((1, 1), np.int32), np.zeros((1, table.room), np.int32), table.new

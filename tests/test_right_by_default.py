@@ -37,7 +37,7 @@ DQN = rlnb.DQN(**SIZES, buffer_size=512, learning_starts=8, gradient_steps=1, mi
 
 def columns_of(learner, env=GOAL):
     """The learner's metrics, without compiling."""
-    parts = RunConfig(env=env, learner=learner, curriculum=rlnb.Uniform(), steps=1).parts
+    parts = RunConfig(env=env, learner=learner, curriculum=rlnb.Uniform(), steps=1).components
     key = jax.random.key(0)
     state = create_train_state.shapes(parts, key)
     return jax.eval_shape(lambda x: one_update(parts, x, key, 0.0), state)[1].learner

@@ -12,7 +12,7 @@ import pytest
 import rlnb
 from rlnb.envs.grids.perfect import PerfectMaze
 from rlnb.runs.presets import from_preset
-from rlnb.training.update import Parts, create_train_state, one_update
+from rlnb.training.update import Components, create_train_state, one_update
 
 
 def serial_scatters(function, *arguments):
@@ -34,7 +34,7 @@ def test_they_are_found_in_a_gradient():
 )
 def test_an_update_has_none(preset):
     def parts_of(env, learner, curriculum=None, **options):
-        return Parts(env, learner, curriculum or rlnb.Uniform())
+        return Components(env, learner, curriculum or rlnb.Uniform())
 
     parts, key = from_preset(parts_of, preset, {}), jax.random.key(0)
     state = create_train_state.shapes(parts, key)

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['Levels', 'MOST_EPISODES', 'env_for', 'parts_by_limit', 'original_order', 'long_enough', 'require_playable',
-           'count_episodes', 'heads_for', 'plan_jobs', 'episode_columns', 'evaluate', 'mean_columns', 'level_columns']
+           'count_episodes', 'heads_for', 'list_episodes', 'episode_columns', 'evaluate', 'mean_columns',
+           'level_columns']
 
 # %% ../../nbs/api/analysis/evaluation.ipynb #cef9ae9e
 from collections.abc import Callable
@@ -27,9 +28,9 @@ from ..envs.check import check_shapes, checked_outcomes
 from ..envs.contract import Env, random_levels, require_levels
 from ..envs.levels import LevelSet
 from ..envs.wrappers import Wrapper, innermost
+from ..experience.backends import play_episodes
 from ..experience.collector import Episodes, new_actors
-from ..experience.contract import Jobs
-from ..experience.episodes import play_episodes
+from ..experience.contract import EpisodeList
 from ..utils.files import PathLike
 from ..utils.trees import take
 
@@ -138,9 +139,9 @@ def heads_for(head: Any, levels: LevelSet, rows: np.ndarray) -> Any:
     return None if head is None else np.broadcast_to(head, len(levels))[rows]
 
 
-def plan_jobs(
+def list_episodes(
     env: Env, policy: Policy, levels: Levels | None, episodes: int, seed: int, head: Any = None
-) -> tuple[Jobs, list[str]]:
+) -> tuple[EpisodeList, list[str]]:
     """`episodes` for each of `levels`, or on as many random levels; and each one's level name."""
     episodes = checked("episodes", episodes, int, low=1)
     check_shapes(env)
@@ -151,7 +152,9 @@ def plan_jobs(
     levels = as_levels(levels)
     rows = np.repeat(np.arange(len(levels), dtype=np.int32), episodes)
     tasks = np.broadcast_to(np.asarray(-1 if head is None else head, np.int32), len(levels))
-    return Jobs(env.accept_levels(levels), rows, tasks[rows]), [levels.names[row] for row in rows]
+    return EpisodeList(env.accept_levels(levels), rows, tasks[rows]), [
+        levels.names[row] for row in rows
+    ]
 
 
 def episode_columns(episodes: Episodes) -> dict[str, np.ndarray]:
@@ -215,7 +218,7 @@ def evaluate(
         return table.iloc[original_order(parts, episodes)].reset_index(drop=True)
     env = env if levels is None else env_for(env, levels)
     with as_policy(env.spaces, policy) as agent:
-        jobs, names = plan_jobs(env, agent, levels, episodes, seed, head)
+        jobs, names = list_episodes(env, agent, levels, episodes, seed, head)
         jobs = jobs.replace(max_steps=max_steps and np.int32(max_steps))
         key = key_for(seed, "episodes")
         results = play_episodes(env, agent, key, jobs, "greedy" if greedy else "sample", outcomes)

@@ -17,10 +17,10 @@ from rlnb.analysis.evaluation import (
     count_episodes,
     env_for,
     heads_for,
+    list_episodes,
     long_enough,
     original_order,
     parts_by_limit,
-    plan_jobs,
 )
 from ..core.learner import Mode
 from ..core.options import checked
@@ -31,7 +31,7 @@ from ..envs.catalog import as_levels
 from ..envs.check import checked_outcomes
 from ..envs.contract import Env
 from ..experience.backends import collector_for
-from ..experience.recording import PIECE
+from ..experience.contract import PIECE
 from ..utils.memory import require_memory
 from ..utils.trees import take
 
@@ -112,7 +112,7 @@ def rollout(
         ]
         return [found[n] for n in original_order(parts, episodes)]
     env = env if levels is None else env_for(env, levels)
-    jobs, names = plan_jobs(env, policy, levels, episodes, seed, head)
+    jobs, names = list_episodes(env, policy, levels, episodes, seed, head)
     mode: Mode = "greedy" if greedy else "sample"
     env = env.for_evaluation()
     collector = collector_for(env, outcomes=(outcomes := checked_outcomes(env, outcomes)))

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from .evaluation import Levels, plan_jobs
+from .evaluation import Levels, list_episodes
 from .trajectories import Trajectory
 from ..compiling.programs import compiled
 from ..compiling.redefinition import current_code
@@ -221,7 +221,7 @@ def value_map(
     Example:
         rlnb.plot_map(rlnb.value_map(run.env, run.policy, run.env.sample_levels(1)))
     """
-    jobs, _ = plan_jobs(env, policy, level, 1, 0, head)
+    jobs, _ = list_episodes(env, policy, level, 1, 0, head)
     head = None if head == -1 else head
     if policy.learner.has_heads and head is None and memory is None:
         raise ValueError("This agent has a head for each task. Say which to map: head=0.")

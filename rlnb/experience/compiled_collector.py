@@ -38,10 +38,16 @@ from rlnb.experience.collector import (
     cut_short,
     require_ending,
 )
-from .contract import Jobs, Outcomes
+from rlnb.experience.contract import (
+    PIECE,
+    EpisodeList,
+    Outcomes,
+    Recording,
+    first_episodes,
+    to_numpy,
+)
 from .queue import LevelQueue
 from .random_actions import random_policy
-from .recording import PIECE, Recording, first_episodes, to_numpy
 from ..utils.devices import accelerator_block, all_min, lanes, on_cpu, shard
 from ..utils.pacing import Pacer
 from ..utils.threads import in_parallel
@@ -69,14 +75,21 @@ def _refuse_misfits(env: Env, worst: Any) -> None:
         raise ValueError(message)
 
 
-def _begin_jobs(env: Env, policy: Policy, key: jax.Array, jobs: Jobs, numbers: jax.Array) -> Actors:
+def _begin_jobs(
+    env: Env, policy: Policy, key: jax.Array, jobs: EpisodeList, numbers: jax.Array
+) -> Actors:
     known = jnp.minimum(numbers, len(jobs.rows) - 1)
     return begin(env, policy, key, take(jobs.levels, jobs.rows[known]), jobs.tasks[known], numbers)
 
 
 @compiled.quickly
 def _start_jobs(
-    env: Env, policy: Policy, key: jax.Array, jobs: Jobs, mode: Mode, outcomes: tuple[str, ...]
+    env: Env,
+    policy: Policy,
+    key: jax.Array,
+    jobs: EpisodeList,
+    mode: Mode,
+    outcomes: tuple[str, ...],
 ) -> _Play:
     count = len(jobs.rows)
     actors = _begin_jobs(env, policy, key, jobs, jnp.arange(block_size(count), dtype=jnp.int32))
@@ -88,7 +101,7 @@ def _start_jobs(
 
 @compiled
 def _play_jobs(
-    env: Env, policy: Policy, key: jax.Array, jobs: Jobs, mode: Mode, play: _Play, steps: Any
+    env: Env, policy: Policy, key: jax.Array, jobs: EpisodeList, mode: Mode, play: _Play, steps: Any
 ) -> _Play:
     count, until, names = len(jobs.rows), play.steps + steps, tuple(play.results.outcomes)
 
@@ -191,7 +204,9 @@ def _record(env: Env, policy: Policy, key: jax.Array, actors: Actors, mode: Mode
     return jax.lax.scan(step, actors, jax.random.split(key, PIECE))
 
 
-def _pieces(env: Env, policy: Policy, jobs: Jobs, mode: Mode, seed: int) -> Iterator[Recording]:
+def _pieces(
+    env: Env, policy: Policy, jobs: EpisodeList, mode: Mode, seed: int
+) -> Iterator[Recording]:
     """Transitions, and the states after them. The first piece has the first states too."""
     key, jobs = key_for(seed, "trajectories"), jax.device_get(jobs)
     actors = _begin(env, policy, key, take(jobs.levels, jobs.rows), jobs.tasks)
@@ -233,7 +248,9 @@ class CompiledCollector:
             self.env, policy, key, actors, queue, task=task, restart=restart, outcomes=self.outcomes
         )
 
-    def play_episodes(self, policy: Policy, key: jax.Array, jobs: Jobs, mode: Mode) -> Episodes:
+    def play_episodes(
+        self, policy: Policy, key: jax.Array, jobs: EpisodeList, mode: Mode
+    ) -> Episodes:
         env = self.env
         start_key, play_key = split_key(key)
         pacer, jobs = Pacer(), jax.device_put(jobs)
@@ -265,7 +282,14 @@ class CompiledCollector:
         return outcomes
 
     def record(
-        self, policy: Policy, seed: int, jobs: Jobs, mode: Mode, *, max_steps: int, frames: bool
+        self,
+        policy: Policy,
+        seed: int,
+        jobs: EpisodeList,
+        mode: Mode,
+        *,
+        max_steps: int,
+        frames: bool,
     ) -> list[Recording]:
         with current_code():  # Any state can be rendered later, so `frames` changes nothing.
             return first_episodes(_pieces(self.env, policy, jobs, mode, seed), max_steps)
@@ -273,7 +297,7 @@ class CompiledCollector:
     def record_random(self, seed: int, count: int, repeat: int, max_steps: int) -> list[Transition]:
         levels = random_levels(self.env, key_for(seed, "levels"), count)
         rows = np.arange(count, dtype=np.int32)
-        jobs = Jobs(self.env.accept_levels(levels), rows, np.full_like(rows, -1))
+        jobs = EpisodeList(self.env.accept_levels(levels), rows, np.full_like(rows, -1))
         policy = random_policy(self.env.spaces, repeat)
         played = self.record(policy, seed, jobs, "sample", max_steps=max_steps, frames=False)
         return [episode.steps for episode in played]

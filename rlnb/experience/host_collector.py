@@ -24,11 +24,17 @@ from ..core.spaces import to_env_action
 from ..core.transition import Rollout, Transition
 from ..envs.adapters.host import HostEnv
 from .collector import Actors, Episodes, cut_short, require_ending
-from .contract import Jobs, Outcomes
-from .host_instances import HostInstances, account, key_bits, placeholders
+from rlnb.experience.contract import (
+    PIECE,
+    EpisodeList,
+    Outcomes,
+    Recording,
+    first_episodes,
+    to_numpy,
+)
+from .host_steps import HostInstances, account, key_bits, placeholders
 from .queue import LevelQueue
 from .random_actions import random_episode
-from .recording import PIECE, Recording, first_episodes, to_numpy
 from ..utils.memory import memory_limit, require_memory
 from ..utils.trees import concatenate, take
 
@@ -50,7 +56,7 @@ def _pieces(
         yield rollout.transitions, jax.device_get(episodes)
 
 
-def _rounds(jobs: Jobs, width: int) -> Iterator[tuple[int, np.ndarray]]:
+def _rounds(jobs: EpisodeList, width: int) -> Iterator[tuple[int, np.ndarray]]:
     """Each task with its jobs. An instance cannot be cut short alone, so then it gets one job."""
     for task in np.unique(jobs.tasks):
         rows = np.flatnonzero(jobs.tasks == task)
@@ -128,7 +134,9 @@ class HostCollector:
         played = self.simulate(policy, bits, actors.memory, queue, task=task, restart=restart)
         return _account(policy, actors, played)
 
-    def play_episodes(self, policy: Policy, key: jax.Array, jobs: Jobs, mode: Mode) -> Episodes:
+    def play_episodes(
+        self, policy: Policy, key: jax.Array, jobs: EpisodeList, mode: Mode
+    ) -> Episodes:
         seeds, found = np.asarray(jobs.levels)[jobs.rows], []
         with current_code(), closing(self.instances(min(len(seeds), INSTANCES))) as instances:
             for task, rows in _rounds(jobs, instances.count):
@@ -185,7 +193,14 @@ class HostCollector:
         )
 
     def record(
-        self, policy: Policy, seed: int, jobs: Jobs, mode: Mode, *, max_steps: int, frames: bool
+        self,
+        policy: Policy,
+        seed: int,
+        jobs: EpisodeList,
+        mode: Mode,
+        *,
+        max_steps: int,
+        frames: bool,
     ) -> list[Recording]:
         key = key_for(seed, "trajectories")
         play = partial(self._record, policy, key, jobs, mode, max_steps)
@@ -200,7 +215,13 @@ class HostCollector:
         return play(frames)
 
     def _record(
-        self, policy: Policy, key: jax.Array, jobs: Jobs, mode: Mode, max_steps: int, frames: bool
+        self,
+        policy: Policy,
+        key: jax.Array,
+        jobs: EpisodeList,
+        mode: Mode,
+        max_steps: int,
+        frames: bool,
     ) -> list[Recording]:
         def recorded(steps: Transition) -> Recording:
             action = to_env_action(policy.spaces.action, steps.action)

@@ -51,7 +51,7 @@ def into_batches(members: Sequence[Member], most: int, *, padded: bool = False) 
     """
     groups: dict[Hashable, list[Member]] = defaultdict(list)
     for member in members:
-        parts = member.trainer.config.parts
+        parts = member.trainer.config.components
         groups[id(member) if member.trains_alone else run_updates.signature(parts)].append(member)
     batches = []
     for group in groups.values():

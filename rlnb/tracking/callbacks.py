@@ -196,7 +196,7 @@ def _stacked(rows: list[Media]) -> Media:
 
 def media_of(config: RunConfig, train_state: TrainState) -> Iterator[tuple[str, Media]]:
     """The videos and pictures of a run as it is now, by name."""
-    env, policy = config.test_env, train_state.policy(config.parts)
+    env, policy = config.test_env, train_state.policy(config.components)
     if isinstance(config.curriculum, Tasks) and config.env.has("render"):
         tasks = as_levels(config.curriculum.levels)[:16]
         heads = range(len(tasks)) if config.learner.has_heads else None

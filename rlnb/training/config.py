@@ -23,7 +23,7 @@ from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..experience.transforms import Transform
 from ..storage.serialization import Arrays, flat_description, rebuild_options
-from .update import Parts
+from .update import Components
 from .updater import make_updater
 from ..utils.files import PathLike
 from ..utils.memory import require_memory
@@ -128,10 +128,10 @@ class RunConfig(Options):
                 require_memory(count * count_bytes(env.level_shapes()), what)
 
     @property
-    def parts(self) -> Parts:
+    def components(self) -> Components:
         """The environment, the learner, the curriculum and any bonus."""
         transforms = () if self.bonus is None else (self.bonus,)
-        parts = Parts(self.env, self.learner, self.curriculum, transforms, self.outcomes)
+        parts = Components(self.env, self.learner, self.curriculum, transforms, self.outcomes)
         parts = parts.replace(unshifted_actions=self.unshifted_actions)
         return parts.replace(legacy_images=self.legacy_images, lagged_refresh=self.lagged_refresh)
 

@@ -17,29 +17,40 @@ from ..core.normalizers import Moments, Normalizers
 from ..envs.contract import Env
 from ..experience.backends import collector_for
 from ..experience.host_collector import HostCollector
-from ..experience.host_instances import account, key_bits
+from ..experience.host_steps import account, key_bits
 from .staging import bases_of
-from .update import Parts, Report, TrainState, learn
+from .update import Components, Report, TrainState, learn
 from ..utils.status import announce
 
 # %% ../../nbs/api/training/host_updates.ipynb #72b0da78
 @compiled
-def _plan(parts: Parts, curriculum_state: Any, keys: jax.Array, number: Any) -> Any:
+def _plan(components: Components, curriculum_state: Any, keys: jax.Array, number: Any) -> Any:
     plan_key, act_key, _ = jax.random.split(keys[number], 3)
-    _, plan = parts.curriculum.plan(curriculum_state, plan_key, parts.env, parts.learner)
-    return plan.queue, plan.task, plan.restart, key_bits(act_key, parts.learner.rollout_steps)
+    _, plan = components.curriculum.plan(
+        curriculum_state, plan_key, components.env, components.learner
+    )
+    return plan.queue, plan.task, plan.restart, key_bits(act_key, components.learner.rollout_steps)
 
 
 @compiled
 def _learn(
-    parts: Parts, train_state: TrainState, keys: jax.Array, number: Any, played: Any, progress: Any
+    components: Components,
+    train_state: TrainState,
+    keys: jax.Array,
+    number: Any,
+    played: Any,
+    progress: Any,
 ) -> Any:
     plan_key, _, learn_key = jax.random.split(keys[number], 3)
     # The same plan again, since a constant such as `learn=True` stays one only within a program.
-    state, plan = parts.curriculum.plan(train_state.curriculum, plan_key, parts.env, parts.learner)
-    actors, rollout, episodes = account(train_state.policy(parts), train_state.actors, played)
+    state, plan = components.curriculum.plan(
+        train_state.curriculum, plan_key, components.env, components.learner
+    )
+    actors, rollout, episodes = account(train_state.policy(components), train_state.actors, played)
     train_state = train_state.replace(curriculum=state, actors=actors)
-    train_state, report = learn(parts, train_state, learn_key, plan, rollout, episodes, progress)
+    train_state, report = learn(
+        components, train_state, learn_key, plan, rollout, episodes, progress
+    )
     return train_state.detached(), report
 
 # %% ../../nbs/api/training/host_updates.ipynb #d115091b
@@ -63,13 +74,13 @@ class HostUpdates:
         self._actors = None
         self.close()
 
-    def _restart(self, parts: Parts, train_state: TrainState) -> TrainState:
+    def _restart(self, components: Components, train_state: TrainState) -> TrainState:
         """Replaces the simulators, and centres a normaliser that has seen no observation."""
         self.release()
-        self._collector.outcomes = parts.outcomes
+        self._collector.outcomes = components.outcomes
         self.close = weakref.finalize(self, self._collector.close)
-        any_level = not parts.curriculum.chooses_levels
-        instances = self._collector.training_instances(parts.learner.num_envs, any_level)
+        any_level = not components.curriculum.chooses_levels
+        instances = self._collector.training_instances(components.learner.num_envs, any_level)
         if np.any(train_state.actors.episode_length):
             announce(
                 "The episodes in progress start afresh: a Gymnasium environment cannot be saved."
@@ -77,22 +88,27 @@ class HostUpdates:
         moments = jax.tree.leaves(train_state.normalizers.obs, is_leaf=_is_moments)
         if not moments or moments[0].count >= 1:
             return train_state
-        space, obs = parts.env.observation_space, instances.first_observations()
+        space, obs = components.env.observation_space, instances.first_observations()
         centred = jax.device_put(Normalizers.create(space, obs, obs=True, reward=False).obs)
         return train_state.replace(normalizers=train_state.normalizers.replace(obs=centred))
 
     def __call__(
-        self, parts: Parts, train_state: TrainState, keys: jax.Array, progress: Any, count: Any
+        self,
+        components: Components,
+        train_state: TrainState,
+        keys: jax.Array,
+        progress: Any,
+        count: Any,
     ) -> tuple[TrainState, Report, Any]:
         try:
             if self._actors is not train_state.actors:
-                train_state = self._restart(parts, train_state)
+                train_state = self._restart(components, train_state)
             self._actors, reports = None, list[Report]()
             bases = bases_of(train_state.learner)
-            plan_next, learn_next = _plan.bind(parts), _learn.bind(parts)
+            plan_next, learn_next = _plan.bind(components), _learn.bind(components)
             for number in np.arange(count, dtype=np.int32):
                 queue, task, restart, bits = plan_next(train_state.curriculum, keys, number)
-                policy, memory = train_state.policy(parts), train_state.actors.memory
+                policy, memory = train_state.policy(components), train_state.actors.memory
                 played = self._collector.simulate(
                     policy, bits, memory, queue, task=task, restart=restart
                 )

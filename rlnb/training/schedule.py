@@ -178,7 +178,7 @@ def refreshed(config: RunConfig, train_state: TrainState, updates: int) -> Refre
     """The result of the curriculum's refresh after so many `updates`."""
     if train_state.lagged is not None and updates > 0:
         train_state = train_state.replace(**train_state.lagged)
-    (key, _), policy = refresh_keys(config, updates), train_state.policy(config.parts)
+    (key, _), policy = refresh_keys(config, updates), train_state.policy(config.components)
     with following(config.curriculum):
         return config.curriculum.refresh(train_state.curriculum, key, config.env, policy)
 
@@ -202,7 +202,7 @@ def with_refresh(
             learner = config.learner.change_task(train_state.learner, task_key, result.new_task)
         train_state = train_state.replace(learner=strip_weak_types(learner))
         keep_alive(train_state.learner)
-    train_state = train_state.with_lagged(config.parts)
+    train_state = train_state.with_lagged(config.components)
     scored = counters.scoring_steps + int(result.scoring_steps)
     history = run_state.history.with_next(result.metrics)
     return run_state.after(
@@ -215,7 +215,7 @@ def with_evaluation(config: RunConfig, run_state: RunState) -> RunState:
     counters, columns, tables = run_state.counters, dict[str, float](), []
     play = partial(
         evaluate,
-        policy=run_state.train_state.policy(config.parts),
+        policy=run_state.train_state.policy(config.components),
         max_steps=config.eval_max_steps,
         greedy=config.eval_greedy,
         outcomes=config.outcomes,

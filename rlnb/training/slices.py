@@ -58,14 +58,14 @@ class Slice:
 
     def _arguments(self, count: int) -> tuple[Any, ...]:
         """Those of `run_updates`, or for several places those of `run_together`."""
-        parts, ahead = [x.config.parts for x in self._places], []
+        components, ahead = [x.config.components for x in self._places], []
         for session, before in zip(self._places, self._before, strict=True):
             counters = before.counters
             step = counters.step + self._made * session.config.learner.batch_size
             now = dataclasses.replace(counters, step=step, updates=counters.updates + self._made)
             ahead.append(schedule.upcoming(session.config, now, self._length))
-        if len(parts) == 1:  # It then shares its program, and its bits, with any single run.
-            return parts[0], self._states[0], *ahead[0], np.int32(count)
+        if len(components) == 1:  # It then shares its program, and its bits, with any single run.
+            return components[0], self._states[0], *ahead[0], np.int32(count)
         bits: Any = np.stack([jax.random.key_data(keys) for keys, _ in ahead], 1)
         keys = jax.random.wrap_key_data(bits, impl="threefry2x32")
         used, whole = (
@@ -73,7 +73,7 @@ class Slice:
             stacked([x.detached() for x in self._states]),
         )
         return (
-            parts,
+            components,
             whole,
             keys,
             used,

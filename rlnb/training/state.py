@@ -95,7 +95,7 @@ def train_state_shapes(config: RunConfig) -> TrainState:
     """The shapes of a run's arrays. Refuses a run that cannot fit, before allocating any."""
     if config.learner.batch_size >= 2**31:  # More than JAX can even give a shape.
         require_memory(16 * config.learner.batch_size, "A rollout")
-    shapes = create_train_state.shapes(config.parts, key_for(config.seed, "start"))
+    shapes = create_train_state.shapes(config.components, key_for(config.seed, "start"))
     if nodes_of(Replay, shapes.lagged):
         raise ValueError("lagged_refresh would copy the replay buffer. Use a learner without one.")
     require_room(shapes, config.learner.rollout_steps, "This run")
@@ -122,7 +122,7 @@ def start(config: RunConfig, weights: Arrays | None = None) -> RunState:
     config.learner.review()
     config.curriculum.review(config.env, config.learner, config.steps)
     train_state_shapes(config)
-    train_state = create_train_state(config.parts, key_for(config.seed, "start"))
+    train_state = create_train_state(config.components, key_for(config.seed, "start"))
     if weights is not None:
         wanted = _weights(train_state.learner.params, train_state.normalizers).items()
         try:

@@ -92,7 +92,7 @@ class Trainer(CheckpointManager):
         """The agent as it is now. It is one object until the run trains on."""
         if self._policy is None or self._policy[0] is not self.run_state.train_state:
             train_state = self.run_state.train_state
-            self._policy = train_state, train_state.policy(self.config.parts)
+            self._policy = train_state, train_state.policy(self.config.components)
         return self._policy[1]
 
     def buffer(self) -> Buffer | None:

@@ -13,7 +13,7 @@ import jax
 from ..envs.contract import Env
 from ..experience.backends import collector_for
 from .host_updates import HostUpdates
-from .update import Parts, Report, TrainState, run_updates
+from .update import Components, Report, TrainState, run_updates
 
 # %% ../../nbs/api/training/updater.ipynb #44d197d9
 class Updater(Protocol):
@@ -23,7 +23,12 @@ class Updater(Protocol):
     """Whether runs can be vmapped together and sharded over devices."""
 
     def __call__(
-        self, parts: Parts, train_state: TrainState, keys: jax.Array, progress: Any, count: Any
+        self,
+        components: Components,
+        train_state: TrainState,
+        keys: jax.Array,
+        progress: Any,
+        count: Any,
     ) -> tuple[TrainState, Report, Any]:
         """Makes up to `count` updates, with the arguments and results of `run_updates`."""
 
@@ -37,9 +42,14 @@ class CompiledUpdates:
     batchable = True
 
     def __call__(
-        self, parts: Parts, train_state: TrainState, keys: jax.Array, progress: Any, count: Any
+        self,
+        components: Components,
+        train_state: TrainState,
+        keys: jax.Array,
+        progress: Any,
+        count: Any,
     ) -> tuple[TrainState, Report, Any]:
-        return run_updates(parts, train_state, keys, progress, count)
+        return run_updates(components, train_state, keys, progress, count)
 
     def release(self) -> None:
         """There is nothing to end."""

@@ -20,7 +20,7 @@ import numpy as np
 
 from ...core.options import checked
 from ...core.transition import Transition
-from .spare import Facts
+from .facts import Facts
 from .vector import HostVectorEnv
 from .vector_simulator import VectorSimulator
 from ...utils.errors import suggest

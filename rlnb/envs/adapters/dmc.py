@@ -22,7 +22,7 @@ import numpy as np
 
 from ...core.options import Options, option
 from .host import HostEnv
-from .simulators import Simulators, Workers
+from .instances import Simulators, Workers
 from rlnb.envs.pixels.backgrounds import (
     checked_background,
     generated_video,

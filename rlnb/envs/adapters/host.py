@@ -22,9 +22,9 @@ import numpy as np
 
 from ...core.options import Options, Static, option
 from ...core.spaces import Spaces, zeros
+from .facts import Facts, RenderError, facts_of, variables_of, with_pictures
+from .instances import Simulators, Workers
 from .readers import MaskSource
-from .simulators import Simulators, Workers
-from .spare import Facts, RenderError, facts_of, variables_of, with_pictures
 from ..contract import Env, Step
 from ..names import Names
 from ...utils.errors import SettingsError

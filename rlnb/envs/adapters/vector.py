@@ -15,8 +15,7 @@ from gymnasium.vector import AsyncVectorEnv
 from gymnasium.vector.utils import batch_space
 
 from ...core.observations import readable
-from .host import HostEnv
-from rlnb.envs.adapters.spare import (
+from rlnb.envs.adapters.facts import (
     UNSEEDED,
     WHOLE_GAMES,
     Facts,
@@ -33,6 +32,7 @@ from rlnb.envs.adapters.spare import (
     unseeded,
     wrapper_fault,
 )
+from .host import HostEnv
 from rlnb.envs.adapters.vector_simulator import (
     VectorSimulator,
     holds_envs,

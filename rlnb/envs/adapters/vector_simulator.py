@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from ...core.spaces import map_space
+from .facts import comes_from, same, takes
 from rlnb.envs.adapters.readers import (
     MaskSource,
     Reader,
@@ -23,7 +24,6 @@ from rlnb.envs.adapters.readers import (
     offers_mask,
     success_of,
 )
-from .spare import comes_from, same, takes
 
 Resets = Literal["same step", "by mask", "next step"]
 
