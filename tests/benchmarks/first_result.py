@@ -1,13 +1,12 @@
 """The wait for a first result, cold and in a second process, in turns with the release.
 
-    git worktree add ../release 6076727
+    git worktree add ../release f576771
     python tests/benchmarks/first_result.py ../release [--turns 2] [--only NAME ...] [--save]
 
 Each wait is in a new process with default settings, from when the library is loaded to the
 result. `imports` is the time before that, which for `explore` includes opening the agent. `cold`
-starts with an empty cache folder, and `second` with what `cold` left there. The release keeps
-nothing by default, so both are divided by its one time. A turn takes about two minutes. Run nothing
-else beside it.
+starts with an empty cache folder, and `second` with what `cold` left there. Each is divided by the
+release's. A turn takes about two minutes. Run nothing else beside it.
 """
 
 import argparse
@@ -31,7 +30,7 @@ import os, time
 first = time.perf_counter()
 import rlnb
 assert rlnb.__file__.startswith(os.getcwd())
-rlnb.Run, rlnb.preset  # Names load at their first use, and the release's with the package.
+rlnb.Run, rlnb.preset  # Names load at their first use.
 {}
 began = time.perf_counter(), time.process_time()
 {}
@@ -49,17 +48,19 @@ def seconds(wait: str, checkout: Path, cache: str, fonts: str) -> list[float]:
 
 
 def measure(wait: str, release: Path, turns: int, fonts: str) -> dict:
-    times = {"release": [], "cold": [], "second": []}
+    times = {f"{x}{name}": [] for x in ("", "release ") for name in ("cold", "second")}
     for turn in range(turns):
-        with tempfile.TemporaryDirectory() as cache:
-            for name in ("cold", "second", "release") if turn % 2 else times:
-                checkout = release if name == "release" else Path(__file__).parents[2]
-                times[name].append(seconds(wait, checkout, cache, fonts))
+        for prefix, checkout in [("", Path(__file__).parents[2]), ("release ", release)][
+            :: (-1) ** turn
+        ]:
+            with tempfile.TemporaryDirectory() as cache:
+                for name in ("cold", "second"):
+                    times[prefix + name].append(seconds(wait, checkout, cache, fonts))
     clock, cpu, imports = (
         {k: [x[n] for x in found] for k, found in times.items()} for n in range(3)
     )
     ratios = {
-        f"{name}_ratio": np.divide(clock[name], clock["release"]).round(2).tolist()
+        f"{name}_ratio": np.divide(clock[name], clock[f"release {name}"]).round(2).tolist()
         for name in ("cold", "second")
     }
     return {"wait": wait, **ratios, "seconds": clock, "cpu_seconds": cpu, "imports": imports}
@@ -67,7 +68,7 @@ def measure(wait: str, release: Path, turns: int, fonts: str) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("release", type=Path, help="a checkout of 6076727")
+    parser.add_argument("release", type=Path, help="a checkout of f576771")
     parser.add_argument("--turns", type=int, default=2)
     parser.add_argument("--only", nargs="+", choices=WAITS, default=WAITS, metavar="NAME")
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")

@@ -1,10 +1,10 @@
-"""Steps per second of PPO on CartPole and of the mazes, in turns with a checkout of the release.
+"""Steps per second of three runs and a sweep, in turns with a checkout of the release.
 
-    git worktree add ../release 6076727
-    python tests/benchmarks/release_speed.py ../release [--turns 8] [--save]
+    git worktree add ../release f576771
+    python tests/benchmarks/release_speed.py ../release [--turns 8] [--only NAME ...]
 
 Each version has a process that compiles once and then trains the same stretches, while the other
-waits. A stretch of `maze-sfl` includes one refresh. Run nothing else beside it.
+waits. It checks a change to the engine, and stores nothing. Run nothing else beside it.
 """
 
 import argparse
@@ -15,25 +15,23 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from record import save_result
 
 # A run, and the updates in a turn.
 TASKS = {
     "cartpole": ("rlnb.Run('CartPole', rlnb.PPO(), steps=1e9)", "200"),
-    "maze-sfl": (
-        "rlnb.preset('maze-sfl', eval_every=None, eval_levels=None, refresh_every=32)",
-        "32",
-    ),
+    "sac-gymnasium": ("rlnb.Run('gymnasium:Pendulum-v1', rlnb.SAC(), steps=1e9)", "400"),
+    "sweep": ("rlnb.sweep('CartPole', rlnb.PPO(), steps=1e9, seeds=8, until=0)", "50"),
     "maze-dr": ("rlnb.preset('maze-dr', eval_every=None, eval_levels=None)", "32"),
 }
 WORKER = """
 import os, sys, time, rlnb
 assert rlnb.__file__.startswith(os.getcwd())
-run = {}
+study = {}
+run = getattr(study, "runs", [study])[0]
 steps = {} * run.learner.batch_size
 for _ in sys.stdin:
     began = time.perf_counter()
-    run.train(run.step + steps, progress=False)
+    study.train(run.step + steps, progress=False)
     print(steps / (time.perf_counter() - began), flush=True)
 """
 
@@ -60,16 +58,13 @@ def measure(task: str, checkouts: dict[str, Path], turns: int) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("release", type=Path, help="a checkout of 6076727")
+    parser.add_argument("release", type=Path, help="a checkout of f576771")
     parser.add_argument("--turns", type=int, default=8)
-    parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
-    given, rows = parser.parse_args(), []
+    parser.add_argument("--only", nargs="+", choices=TASKS, default=TASKS, metavar="NAME")
+    given = parser.parse_args()
     checkouts = {"now": Path(__file__).parents[2], "release": given.release}
-    for task in TASKS:
-        rows.append(measure(task, checkouts, given.turns))
-        print(rows[-1], flush=True)
-    if given.save:
-        save_result("release_speed", rows)
+    for task in given.only:
+        print(measure(task, checkouts, given.turns), flush=True)
 
 
 if __name__ == "__main__":
