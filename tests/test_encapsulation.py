@@ -47,10 +47,10 @@ def test_the_search_finds_an_access(code):
     assert accesses(code) and not accesses("self._trainer, run._repr_html_()")
 
 
-def test_only_as_run_uses_a_private_member_of_a_run():
+def test_only_its_own_module_uses_a_private_member_of_a_run():
     patterns = ("rlnb/**/*.py", "nbs/**/*.ipynb", "tests/benchmarks/**/*.py")
     paths = [x for pattern in patterns for x in ROOT.glob(pattern) if x.name != "_modidx.py"]
     paths = [x for x in paths if ".ipynb_checkpoints" not in x.parts]
     found = {x.relative_to(ROOT).as_posix(): y for x in paths if (y := accesses(code_of(x)))}
-    in_as_run = ["__new__(Run", "run._attach"]
-    assert found == {"rlnb/runs/run.py": in_as_run, "nbs/api/runs/run.ipynb": in_as_run}
+    allowed = ["run._keywords", "__new__(Run", "run._attach", "run._trainer"]
+    assert found == {"rlnb/runs/run.py": allowed, "nbs/api/runs/run.ipynb": allowed}

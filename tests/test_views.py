@@ -22,7 +22,7 @@ from rlnb.views.plots.steps import preferences
 from rlnb.views.widgets import controls as widgets
 from rlnb.views.widgets import registry
 from rlnb.views.widgets.galleries import failures_view
-from rlnb.views.widgets.values import judged
+from rlnb.views.widgets.values import with_optimality
 
 VIEWS = {
     "maze-sfl": ["episode", "editor", "curriculum", "failures", "values"],
@@ -181,7 +181,7 @@ def test_a_pose_is_marked_unless_its_action_begins_a_shortest_path(text, action,
     level = rlnb.LevelSet(env, *parse_mazes(text))
     poses = reachable_poses(env, level)
     table = pose_table(poses.states).assign(action=action)
-    grid = judged(GridMap(table, jax.device_get(level.level(0))), poses, 0.9)
+    grid = with_optimality(GridMap(table, jax.device_get(level.level(0))), poses, 0.9)
     optimal = grid.table.query("optimal")
     assert set(zip(optimal["column"], optimal["direction"], strict=True)) == right
     assert said in grid.note

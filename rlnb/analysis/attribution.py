@@ -18,7 +18,7 @@ from gymnasium import spaces as gym
 from .decisions import Trace, has_preferences, preferences_of
 from ..compiling.programs import compiled
 from ..compiling.redefinition import current_code
-from ..core.learner import Learner, Percept
+from ..core.learner import Percept
 from ..core.options import checked
 from ..core.policy import Policy, as_percept, require_mask
 from ..core.spaces import map_space, to_env_action
@@ -86,7 +86,7 @@ def _outputs(policy: Policy, percept: Percept, memory: Any, action: Any) -> dict
         moved = jnp.abs(actions - actions[0])
         moved = moved > 0 if isinstance(space, gym.Discrete | gym.MultiDiscrete) else moved
         found["change of the greedy action"] = -moved.mean(1, dtype=jnp.float32)
-    if type(learner).value is not Learner.value:
+    if learner.has_value:
         value = learner.value(policy.state, *policy.prepare(percept, memory))
         found["value"] = value * policy.normalizers.reward_unit
     return found

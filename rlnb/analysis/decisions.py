@@ -9,6 +9,7 @@ __all__ = ['Trace', 'TracingPolicy', 'trace', 'has_preferences', 'preferences_of
 # %% ../../nbs/api/analysis/decisions.ipynb #3d042df5
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,11 +18,11 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces as gym
 
-from .evaluation import Levels
+from .evaluation import Head, Levels
 from .trajectories import Trajectory, rollout
 from ..compiling.programs import compiled
 from ..compiling.redefinition import current_code
-from ..core.learner import Decision, Learner, Mode, Percept
+from ..core.learner import Decision, Mode, Percept
 from ..core.options import checked
 from ..core.policy import Policy
 from ..core.spaces import to_env_action
@@ -67,25 +68,38 @@ def _as_trace(episode: Trajectory) -> Trace:
     return Trace(**fields, percepts=percepts, memories=memories, raw_actions=actions)
 
 
-def trace(env: Env, policy: Policy, levels: Levels | None = None, **options: Any) -> list[Trace]:
-    """The episodes of `rollout` with the same `options`, as traces.
+def trace(
+    env: Env,
+    policy: Policy,
+    levels: Levels | None = None,
+    *,
+    episodes: int = 1,
+    greedy: bool = False,
+    seed: int = 0,
+    head: Head = None,
+    max_steps: int | None = None,
+    frames: bool = True,
+) -> list[Trace]:
+    """The episodes of `rollout` with the same keywords, as traces.
 
-    Unless `frames=False`, their states can be drawn if the environment can be.
+    With `frames`, their states can be drawn if the environment can be.
     """
     tracing = policy if isinstance(policy, TracingPolicy) else TracingPolicy(**vars(policy))
+    play = partial(
+        rollout, episodes=episodes, greedy=greedy, seed=seed, head=head, max_steps=max_steps
+    )
     try:
-        played = rollout(env, tracing, levels, **{"frames": env.has("render")} | options)
+        played = play(env, tracing, levels, frames=frames and env.has("render"))
     except RenderError:  # A simulator with no screen to draw on.
-        played = rollout(env, tracing, levels, **options | {"frames": False})
+        played = play(env, tracing, levels)
     return [_as_trace(episode) for episode in played]
 
 # %% ../../nbs/api/analysis/decisions.ipynb #1b6a2bd4
 def has_preferences(policy: Policy) -> bool:
     """Whether `preferences_of` has anything to give."""
-    has_q = type(policy.learner).q_values is not Learner.q_values
-    discrete = isinstance(policy.spaces.action, gym.Discrete)
+    has_q = policy.learner.has_q_values and isinstance(policy.spaces.action, gym.Discrete)
     one_part = not isinstance(policy.spaces.action, gym.Dict | gym.Tuple)
-    return (isinstance(policy.learner, ActorCriticLearner) and one_part) or (has_q and discrete)
+    return (isinstance(policy.learner, ActorCriticLearner) and one_part) or has_q
 
 
 @compiled.quickly

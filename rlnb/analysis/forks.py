@@ -16,18 +16,17 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from .decisions import Trace, TracingPolicy, trace
-from .evaluation import env_for, long_enough
+from .evaluation import Head, env_for, long_enough
 from .statistics import Estimate
 from .trajectories import Trajectory
 from ..core.learner import Decision, Mode, Percept
 from ..core.options import checked
 from ..core.policy import Policy
-from ..core.spaces import action_features, action_range
+from ..core.spaces import action_range
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..envs.wrappers import Wrapper
 from ..experience.backends import collector_for
-from ..learners.on_policy.actor_critic import Recent
 from ..utils.trees import select, take
 
 # %% ../../nbs/api/analysis/forks.ipynb #0bcb75d3
@@ -69,8 +68,7 @@ class _Forked(TracingPolicy):
         decision = self.agent.decide(key, given.replace(obs=percept.obs), memory, mode)
         forced = jnp.take(self.actions, time, 0, mode="clip").astype(decision.action.dtype)
         action = select(time < self.forced, forced, decision.action)
-        if isinstance(kept := decision.memory, Recent):
-            kept = kept.replace(action=action_features(self.spaces.action, action))
+        kept = self.agent.learner.with_action(self.agent.state, decision.memory, action)
         after = decision.replace(action=action, memory=(kept, time + 1))
         return self.noted(after, given, memory)
 
@@ -128,7 +126,10 @@ def fork(
     wipe_memory: bool = False,
     futures: int = 64,
     max_steps: int | None = None,
-    **options: Any,
+    greedy: bool = False,
+    seed: int = 0,
+    head: Head = None,
+    frames: bool = False,
 ) -> list[Trace]:
     """Plays on from the state before `step` of `episode`, and returns each future from there.
 
@@ -140,7 +141,7 @@ def fork(
         futures: How many to play.
         max_steps: The steps after which a future is cut short. By default 1,000, or the level's
             own time limit if that is longer.
-        options: `greedy`, `seed`, `head` and `frames`, as for `rollout`.
+        greedy, seed, head, frames: As for `rollout`.
 
     Example:
         (episode,) = trace(run.env, run.policy, level)
@@ -174,8 +175,17 @@ def fork(
         actions=actions,
         forced=np.int32(at + (action is not None)),
     )
-    options = {"frames": False, "episodes": futures, "max_steps": at + max_steps} | options
-    played = trace(played_in, forked, start, **options)
+    played = trace(
+        played_in,
+        forked,
+        start,
+        episodes=futures,
+        greedy=greedy,
+        seed=seed,
+        head=head,
+        max_steps=at + max_steps,
+        frames=frames,
+    )
     for future in played if at else ():
         _require_same_state(env, episode, at, future)
     return [_from_step(future, at) for future in played]

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from rlnb.analysis.evaluation import (
+    Head,
     Levels,
     count_episodes,
     env_for,
@@ -87,7 +88,7 @@ def rollout(
     episodes: int = 1,
     greedy: bool = False,
     seed: int = 0,
-    head: Any = None,
+    head: Head = None,
     max_steps: int | None = None,
     frames: bool = False,
     outcomes: Any = (),

@@ -20,7 +20,7 @@ from .evaluation import Levels, list_episodes
 from .trajectories import Trajectory
 from ..compiling.programs import compiled
 from ..compiling.redefinition import current_code
-from ..core.learner import Learner, Percept
+from ..core.learner import Percept
 from ..core.masks import masked_values
 from ..core.options import checked
 from ..core.policy import Policy
@@ -190,7 +190,7 @@ def _estimates(policy: Policy, percept: Percept, memory: Any) -> dict[str, Any]:
     prepared, held = policy.prepare(percept, memory)
     given = policy.state, prepared, held
     found = {"value": learner.value(*given) * unit}
-    if type(learner).q_values is Learner.q_values:
+    if not learner.has_q_values:
         return found | {
             "action": policy.decide(jax.random.key(0), percept, memory, "greedy").action
         }

@@ -325,7 +325,7 @@ class Search:
                 for n, some in self._running.items()
                 for member in some
             }
-            raised = self._judge(self.train(members, until, lambda _: bar.move(self.step, {})))
+            raised = self._judge(self.train(members, until, lambda _: bar.move(self.step)))
             self.save()
             failed = sum(x.state == "failed" for x in self.trials)
             if raised and failed >= min(HOPELESS, self.total) and not self._has_scored():
@@ -333,7 +333,7 @@ class Search:
                 raise raised
             self.start_trials()
         self.save()
-        bar.move(self.step, {})
+        bar.move(self.step)
 
     def _has_scored(self) -> bool:
         return any(score is not None for x in self.trials for score in x.scores)

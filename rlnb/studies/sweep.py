@@ -135,7 +135,7 @@ class Sweep(Comparison):
         batches = into_batches(members, 1 if apart else self._together)
         bar = ProgressBar(self.step, self.steps, show=progress)
         with explaining_stop(self, "sweep"), bar, listening(bar.say):
-            placement.train(batches, last, lambda _: bar.move(self.step, {}), ended)
+            placement.train(batches, last, lambda _: bar.move(self.step), ended)
         self.failures = {name: x for name, x in ended.items() if isinstance(x, NonFiniteError)}
         if self.failures:
             lines = "".join(f"\n  {name}: {x}" for name, x in list(self.failures.items())[:5])

@@ -211,7 +211,7 @@ class PendingSearch:
             self._fresh = [first, *search.members(winner, seeds[1:], "fresh")]
         bar = ProgressBar(self._fresh_step(), len(seeds) * search.settings.steps, self._progress)
         with bar, listening(bar.say):
-            failures = search.train(self._fresh, None, lambda _: bar.move(self._fresh_step(), {}))
+            failures = search.train(self._fresh, None, lambda _: bar.move(self._fresh_step()))
         if failures:
             lines = "".join(f"\n  {name}: {x}" for name, x in failures.items())
             warn(f"The winner stopped early on fresh seeds, which are scored there:{lines}")

@@ -15,8 +15,8 @@ from functools import partial
 import jax
 import numpy as np
 
-from ..analysis.diagnosis import LARGE_VALUES, value_scale
 from ..analysis.evaluation import evaluate, level_columns, mean_columns
+from ..analysis.evidence import LARGE_VALUES, value_scale
 from ..compiling.redefinition import following
 from ..core.learner import Learner
 from ..core.observations import first_misfit

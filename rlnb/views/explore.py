@@ -7,9 +7,7 @@ __all__ = ['usual_levels', 'explore', 'Subject', 'register_view']
 
 # %% ../../nbs/api/views/explore.ipynb #8c298136
 import dataclasses
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from ..analysis.evaluation import Levels
 from ..core.options import checked
@@ -17,7 +15,6 @@ from ..envs.catalog import as_levels
 from ..envs.levels import LevelSet
 from ..storage.serialization import digest
 from ..utils.arrays import to_named
-from ..utils.errors import suggest
 from .methods import attention, continual, curricula, world_models  # noqa: F401
 from rlnb.views.widgets import (  # noqa: F401  Importing a view registers it.
     editor,
@@ -28,7 +25,7 @@ from rlnb.views.widgets import (  # noqa: F401  Importing a view registers it.
     what_if,
     why,
 )
-from .widgets.controls import Explorer
+from .widgets.controls import Explorer, Shown
 from .widgets.registry import Subject, register_view, views_of  # noqa: F401, RUF100
 
 _all_ = ["Subject", "register_view"]
@@ -59,19 +56,24 @@ def usual_levels(subject: Subject) -> LevelSet:
 
 # %% ../../nbs/api/views/explore.ipynb #44155a4c
 def explore(
-    subject: Subject, levels: Levels | None, view: str | None, options: Mapping[str, Any]
-) -> Any:
+    subject: Subject,
+    levels: Levels | None = None,
+    view: str | None = None,
+    *,
+    greedy: bool | None = None,
+    seed: int | None = None,
+    head: int | None = None,
+    max_steps: int | None = None,
+) -> Shown:
     """The view named `view`, or with None an `Explorer` that has a tab for each view that fits.
 
-    The views open on `levels`, or with None on `usual_levels`. `options` say how episodes are
-    played: `greedy`, `seed`, `head` and `max_steps`, as for `rollout`.
+    The views open on `levels`, or with None on `usual_levels`. They are given the keywords that
+    are not None, which say how episodes are played, as for `rollout`.
     """
-    known = ("greedy", "seed", "head", "max_steps")
-    if unknown := [name for name in options if name not in known]:
-        raise TypeError(f"explore has no option {unknown[0]!r}. {suggest(unknown[0], known)}")
-    subject.policy.check_head(checked("head", options.get("head"), int | None))
+    subject.policy.check_head(checked("head", head, int | None))
     subject = dataclasses.replace(subject, levels_given=levels is not None)
-    options = {name: x for name, x in options.items() if x is not None}
+    given = {"greedy": greedy, "seed": seed, "head": head, "max_steps": max_steps}
+    options = {name: x for name, x in given.items() if x is not None}
     chosen = usual_levels(subject) if levels is None else as_levels(levels)
     views = views_of(subject, chosen, options)
     if view is None:

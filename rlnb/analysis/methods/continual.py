@@ -7,7 +7,7 @@ __all__ = ['task_curves', 'forgetting', 'transfer']
 
 # %% ../../../nbs/api/analysis/methods/continual.ipynb #e2aa67f1
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -61,7 +61,15 @@ def forgetting(metrics: pd.DataFrame, measure: str = "success") -> pd.DataFrame:
 
 # %% ../../../nbs/api/analysis/methods/continual.ipynb #d4070d2f
 def transfer(
-    policy: Policy, envs: Mapping[str, Env], *, episodes: int = 100, **options: Any
+    policy: Policy,
+    envs: Mapping[str, Env],
+    *,
+    episodes: int = 100,
+    greedy: bool = False,
+    seed: int = 0,
+    head: int | None = None,
+    outcomes: tuple[str, ...] = (),
+    max_steps: int | None = None,
 ) -> pd.DataFrame:
     """A policy's mean results on random levels of other environments, with no further training.
 
@@ -69,10 +77,12 @@ def transfer(
         policy: A `run.policy`.
         envs: The environments by name. Each gives a row.
         episodes: How many to play in each, on a level of its own.
-        **options: Those of `evaluate`.
+        greedy, seed, head, outcomes, max_steps: As for `evaluate`.
     """
+    play = partial(evaluate, episodes=episodes, greedy=greedy, seed=seed, head=head)
     tables = {
-        name: evaluate(env, policy, episodes=episodes, **options) for name, env in envs.items()
+        name: play(env, policy, outcomes=outcomes, max_steps=max_steps)
+        for name, env in envs.items()
     }
     means = {name: table.drop(columns="level").mean() for name, table in tables.items()}
     return pd.DataFrame(means).T.rename_axis("environment")

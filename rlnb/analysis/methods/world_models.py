@@ -18,7 +18,6 @@ from ...core.transition import Transition
 from ...envs.catalog import as_env
 from ...envs.contract import Env
 from ...experience.backends import collector_for
-from ...learners.world_models.dreamer import DreamerV1
 from ...learners.world_models.model_pictures import as_frames, follow
 from ...utils.trees import concatenate, take
 
@@ -46,11 +45,11 @@ def random_episodes(
     return collector_for(env.for_evaluation()).record_random(seed, count, repeat, max_steps)
 
 # %% ../../../nbs/api/analysis/methods/world_models.ipynb #b7376dd4
-def model_learner(policy: Policy, env: Env | str) -> tuple[DreamerV1, Env]:
+def model_learner(policy: Policy, env: Env | str) -> tuple[Any, Env]:
     """The learner of a policy that has a world model, and an environment that fits it."""
     if not isinstance(policy, Policy):
         raise TypeError(f"Expected a policy, such as run.policy, not {policy!r}.")
-    if not isinstance(policy.learner, DreamerV1):
+    if not policy.learner.has_world_model:
         name = type(policy.learner).__name__
         raise TypeError(f"{name} has no world model. DreamerV1 and DenoisedMDP do.")
     env = as_env(env) if isinstance(env, str) or callable(env) else env

@@ -34,8 +34,9 @@ from ...utils.memory import require_memory
 from ...utils.pictures import INK, PAGE_WIDTH, add_key, new_figure, rgb
 from ...utils.trees import concatenate, count_rows, take
 from ..player.video import MOST_SHOWN, Video
+from ..plots.steps import outcome
 from ..widgets.controls import View, menu
-from ..widgets.episode import episode_view, outcome
+from ..widgets.episode import EpisodeView
 from ..widgets.registry import Subject, register_view
 
 if TYPE_CHECKING:
@@ -97,22 +98,28 @@ def attention_video(
     *,
     look: Literal["first", "second"] = "second",
     fps: float = 6,
-    **options: Any,
+    episodes: int = 1,
+    greedy: bool = False,
+    seed: int = 0,
+    max_steps: int | None = None,
 ) -> Video:
-    """Road episodes with the weights of one pass, `look`. `options` are those of `rollout`.
+    """Road episodes with the weights of one pass, `look`.
 
     Args:
         levels: A set, a file or a name. By default the levels are random.
         fps: Frames per second.
+        episodes, greedy, seed, max_steps: As for `run.rollout`.
     """
     which = int(checked("look", look, Literal["first", "second"]) == "second")
     hold = round(checked("fps", fps, float, above=0, high=1000))
-    count_episodes(levels, options.get("episodes", 1), MOST_SHOWN, "A video")
-    episodes = rollout(env, policy, levels, **options)
-    time, strips = max(map(len, episodes)) + 1 + hold, []
-    frame = draw_road(take(traffic_of(episodes[0].states), 0))
-    require_memory(2 * time * len(episodes) * frame.nbytes, "This video", on_host=True)
-    for episode in episodes:
+    count_episodes(levels, episodes, MOST_SHOWN, "A video")
+    played = rollout(
+        env, policy, levels, episodes=episodes, greedy=greedy, seed=seed, max_steps=max_steps
+    )
+    time, strips = max(map(len, played)) + 1 + hold, []
+    frame = draw_road(take(traffic_of(played[0].states), 0))
+    require_memory(2 * time * len(played) * frame.nbytes, "This video", on_host=True)
+    for episode in played:
         steps, traffic = episode.steps, traffic_of(episode.states)
         # A fixed number of rows, so that episodes of other lengths compile nothing.
         rows = np.minimum(np.arange(128 * (len(episode) // 128 + 1)), len(episode))
@@ -173,7 +180,7 @@ def attention_view(env: Env, policy: Policy, levels: LevelSet, **options: Any) -
         "look": menu([("first", 0), ("second", 1)], value=1),
         "head": menu([("mean", -1), *((str(n), n) for n in heads)]),
     }
-    return episode_view(draw, env, policy, levels, options, **controls)
+    return EpisodeView(draw, env, policy, levels, options, **controls)
 
 
 def _fits(subject: Subject) -> bool:

@@ -23,8 +23,9 @@ from ...learners.continual.owl import OWL
 from ...utils.pictures import PAGE_WIDTH, new_figure, picture_grid
 from ...utils.trees import take
 from ..curves import COLORS
+from ..plots.steps import outcome
 from ..widgets.controls import View
-from ..widgets.episode import episode_view, outcome
+from ..widgets.episode import EpisodeView
 from ..widgets.registry import Subject, register_view
 
 if TYPE_CHECKING:
@@ -171,7 +172,7 @@ def plot_bandit(
 # %% ../../../nbs/api/views/methods/continual.ipynb #5982d2c6
 def bandit_view(env: Env, policy: Policy, levels: LevelSet, **options: Any) -> View:
     """A slider over episodes in which the task is hidden."""
-    return episode_view(lambda *at: plot_bandit(env, policy, *at), env, policy, levels, options)
+    return EpisodeView(lambda *at: plot_bandit(env, policy, *at), env, policy, levels, options)
 
 
 @register_view("bandit", fits=lambda subject: isinstance(subject.policy.learner, OWL), order=60)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ...analysis.evaluation import count_episodes
+from ...analysis.evaluation import Levels, count_episodes
 from ...analysis.methods.world_models import model_learner
 from ...analysis.trajectories import Trajectory, rollout
 from ...compiling.redefinition import current_code
@@ -22,12 +22,11 @@ from ...core.seeds import key_for
 from ...core.spaces import is_byte_image
 from ...envs.contract import Env
 from ...envs.levels import LevelSet
-from ...learners.world_models.dreamer import DreamerV1
 from ...learners.world_models.model_pictures import as_frames, imagine, model_videos, reconstruct
 from ...utils.pictures import PAGE_WIDTH, add_key, new_figure, picture_grid
 from ..player.video import MOST_SHOWN, Video
 from ..widgets.controls import View, checkbox, menu
-from ..widgets.episode import episode_view
+from ..widgets.episode import EpisodeView
 from ..widgets.registry import Subject, register_view
 
 if TYPE_CHECKING:
@@ -67,16 +66,17 @@ def plot_probes(table: pd.DataFrame, *, title: str = "", ax: Any = None) -> "Fig
 def film_model(
     policy: Policy,
     env: Env | str,
-    levels: Any = None,
+    levels: Levels | None = None,
     *,
     episodes: int = 3,
     frozen: str = "yz",
     context: int = 5,
     seed: int = 0,
     fps: float = 12,
-    **options: Any,
+    greedy: bool = False,
+    max_steps: int | None = 1000,
 ) -> dict[str, Video]:
-    """Plays `episodes` and draws them as the model does. `options` are those of `rollout`.
+    """Plays `episodes` and draws them as the model does.
 
     Args:
         levels: A set, a file or a name. By default the levels are random.
@@ -85,14 +85,16 @@ def film_model(
         context: How many frames the model sees in the video "imagination", before it goes on alone.
         seed: The seed of the episodes and of the model's samples.
         fps: Frames per second.
+        greedy, max_steps: As for `run.rollout`.
     """
     learner, env = model_learner(policy, env)
     if not set(checked("frozen", frozen, str)) <= set("xyz"):
         raise ValueError(f"frozen names parts by their letters, as in 'yz', not {frozen!r}.")
     context, key = checked("context", context, int, low=1), key_for(seed, "model videos")
     count_episodes(levels, episodes, MOST_SHOWN, "A video")
-    options.setdefault("max_steps", 1000)
-    played = rollout(env, policy, levels, episodes=episodes, seed=seed, **options)
+    played = rollout(
+        env, policy, levels, episodes=episodes, greedy=greedy, seed=seed, max_steps=max_steps
+    )
     frames = [as_frames(x.steps, env.action_space, learner.action_repeat) for x in played]
     with current_code():
         found = model_videos(learner.model(policy.state), key, frames, frozen, context)
@@ -149,7 +151,7 @@ def latents_view(env: Env, policy: Policy, levels: LevelSet, **options: Any) -> 
 
     boxes = {f"freeze_{name}": checkbox(name != "x") for name in parts}
     context = menu([1, 2, 5, 10, 20], value=5)
-    return episode_view(
+    return EpisodeView(
         draw, env, policy, levels, {"frames": False} | options, context=context, **boxes
     )
 
@@ -157,7 +159,7 @@ def latents_view(env: Env, policy: Policy, levels: LevelSet, **options: Any) -> 
 def _fits(subject: Subject) -> bool:
     space = subject.env.observation_space
     sees_images = is_byte_image(space) and len(space.shape) in (2, 3, 4)
-    return sees_images and isinstance(subject.policy.learner, DreamerV1)
+    return sees_images and subject.policy.learner.has_world_model
 
 
 @register_view("latents", fits=_fits, order=80)

@@ -11,7 +11,7 @@ import html
 import io
 import json
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,7 @@ from rlnb.analysis.decisions import (
     surprises,
     trace,
 )
-from ...analysis.evaluation import Levels, count_episodes, long_enough
+from ...analysis.evaluation import Head, Levels, count_episodes, long_enough
 from ...core.policy import Policy
 from ...envs.contract import Env
 from ...utils.files import PathLike
@@ -250,18 +250,30 @@ class Player:
 
 # %% ../../../nbs/api/views/player/player.ipynb #a97092fd
 def play(
-    env: Env, agents: Sequence[tuple[str, Policy]], levels: Levels | None = None, **options: Any
+    env: Env,
+    agents: Sequence[tuple[str, Policy]],
+    levels: Levels | None = None,
+    *,
+    episodes: int | None = None,
+    greedy: bool = False,
+    seed: int = 0,
+    head: Head = None,
+    max_steps: int | None = None,
 ) -> Player:
     """A player of `agents`, each a (label, policy), side by side on the same levels and seed.
 
-    With no `levels` it plays four random ones, or one if frames are costly. `options` are those of
-    `rollout`, and episodes are cut after 500 steps by default, or the levels' own time limit.
+    With no `levels` it plays four random ones, or one if frames are costly. The keywords are those
+    of `rollout`, and episodes are cut after 500 steps by default, or the levels' own time limit.
     """
-    several = levels is None and not env.costly_frames
-    options = {"episodes": 4 if several else 1, "max_steps": long_enough(500, levels)} | options
-    count_episodes(levels, options["episodes"], MOST_SHOWN, "A player")
+    if episodes is None:
+        episodes = 4 if levels is None and not env.costly_frames else 1
+    count_episodes(levels, episodes, MOST_SHOWN, "A player")
+    max_steps = long_enough(500, levels) if max_steps is None else max_steps
+    traced = partial(
+        trace, episodes=episodes, greedy=greedy, seed=seed, head=head, max_steps=max_steps
+    )
     columns = [
-        [Clip(env, policy, episode, label) for episode in trace(env, policy, levels, **options)]
+        [Clip(env, policy, episode, label) for episode in traced(env, policy, levels)]
         for label, policy in agents
     ]
     return Player(list(zip(*columns, strict=True)))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.evaluation import Levels, count_episodes, long_enough
+from ...analysis.evaluation import Head, Levels, count_episodes, long_enough
 from ...analysis.trajectories import Trajectory, rollout
 from ...core.options import checked
 from ...core.policy import Policy
@@ -123,9 +123,18 @@ def side_by_side(
 
 
 def film(
-    env: Env, policy: Policy, levels: Levels | None = None, *, fps: float = 12, **options: Any
+    env: Env,
+    policy: Policy,
+    levels: Levels | None = None,
+    *,
+    episodes: int = 1,
+    greedy: bool = False,
+    seed: int = 0,
+    head: Head = None,
+    max_steps: int | None = None,
+    fps: float = 12,
 ) -> Video:
-    """An episode on each of `levels`. `options` are those of `rollout`.
+    """The episodes of `rollout`, side by side.
 
     By default it has up to 1,000 frames. A longer episode is cut there, unless its level has a time
     limit of its own: then it plays to the end, with several steps to a frame.
@@ -135,10 +144,18 @@ def film(
             f"A video needs a render(state) method, or in Gymnasium the render_mode 'rgb_array', "
             f"and {env!r} has none."
         )
-    count_episodes(levels, options.get("episodes", 1), MOST_SHOWN, "A video")
+    count_episodes(levels, episodes, MOST_SHOWN, "A video")
     hold = round(checked("fps", fps, float, above=0, high=1000) / 2)
-    asked = options.pop("max_steps", None)
-    max_steps = long_enough(1000, levels) if asked is None else asked
-    episodes = rollout(env, policy, levels, frames=True, max_steps=max_steps, **options)
-    stride = 1 if asked else math.ceil(max(map(len, episodes)) / 1000)
-    return Video(side_by_side(env, episodes, hold, stride), fps)
+    played = rollout(
+        env,
+        policy,
+        levels,
+        episodes=episodes,
+        greedy=greedy,
+        seed=seed,
+        head=head,
+        max_steps=long_enough(1000, levels) if max_steps is None else max_steps,
+        frames=True,
+    )
+    stride = 1 if max_steps else math.ceil(max(map(len, played)) / 1000)
+    return Video(side_by_side(env, played, hold, stride), fps)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from ...analysis.decisions import surprises, trace
 from ...analysis.evaluation import long_enough
-from ...core.learner import Learner
 from ...core.policy import Policy
 from ...envs.contract import Env
 from ...envs.levels import LevelSet
@@ -88,11 +87,7 @@ def surprising(env: Env, policy: Policy, levels: LevelSet, **options: Any) -> Pl
     return Player([[Clip(env, policy, played[n])] for n in chosen], start_at_surprise=True)
 
 
-def _has_critic(subject: Subject) -> bool:
-    return type(subject.policy.learner).value is not Learner.value
-
-
-@register_view("surprises", fits=_has_critic, order=87)
+@register_view("surprises", fits=lambda subject: subject.policy.learner.has_value, order=87)
 def _surprises_tab(subject: Subject, levels: LevelSet, **options: Any) -> PlayerView:
     return PlayerView(lambda: surprising(subject.env, subject.policy, levels, **options))
 

@@ -196,9 +196,8 @@ class ProgressBar:
             with self._drawing():
                 self._draw()
 
-    def move(self, step: int, row: Mapping[str, float]) -> None:
-        """Moves on to `step`. `row` holds the latest results, for a bar that has no `metrics`."""
-        self._note({} if self._metrics else row)
+    def move(self, step: int) -> None:
+        """Moves on to `step`."""
         now, last, self._step = time.perf_counter(), self._step, step
         if step == last:
             return
