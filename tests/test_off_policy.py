@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 from helpers import assert_same_run, python
 
 import rlnb
+from rlnb.core.learner import Percept
 from rlnb.experience.replay import sample_batch
 from rlnb.learners.off_policy.dqn import DQN
 from rlnb.learners.off_policy.sac import SAC
@@ -69,7 +70,8 @@ def test_layer_norm_bounds_the_values_of_observations_far_from_any_seen(kind):
         state = jax.eval_shape(lambda key: learner.init(key, spaces), jax.random.key(0))
         rng = np.random.default_rng(1)
         params = jax.tree.map(lambda x: np.float32(rng.normal(size=x.shape)), state.params)
-        values = jax.jit(lambda obs: learner.head_values(state.replace(params=params), obs))
+        state = state.replace(params=params)
+        values = jax.jit(lambda obs: learner.value(state, Percept(obs, None, None, None), None))
         return np.abs(values(1e6 * near)).mean() / np.abs(values(1e3 * near)).mean()
 
     assert growth(True) == pytest.approx(1, rel=0.05) and growth(False) > 500

@@ -1,5 +1,7 @@
 """DQN and SAC under OWL: idle heads, a subclass's methods, the bandit's draws, and videos."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,7 @@ from rlnb.core.normalizers import Normalizers
 from rlnb.core.spaces import Spaces
 from rlnb.experience.replay import Batch
 from rlnb.learners.off_policy.base import OffPolicyLearner
+from rlnb.learners.optimizers import gradient_step
 from rlnb.networks.multihead import in_trunk
 
 KEY, STEPS = jax.random.key(0), 100
@@ -26,7 +29,8 @@ each_base = pytest.mark.parametrize("kind", SPACES, ids=lambda kind: kind.__name
 @jax.jit
 def train_one_head(base, state, batch, head):
     def step(_, state):
-        return base.descend(state, lambda now: base.batch_loss(now, KEY, batch, head), 1.0)[0]
+        loss = partial(base.batch_loss, key=KEY, batch=batch, head=head)
+        return base.with_moved_target(gradient_step(state, loss, base.transform).state)
 
     return jax.lax.fori_loop(0, STEPS, step, state)
 
@@ -86,7 +90,7 @@ def test_the_methods_that_a_subclass_overrides_are_called(kind, under_owl):
         jax.eval_shape(function, state)
         return called
 
-    names = ["build", "batch_loss", "propose", "head_values", "assess", *networks]
+    names = ["build", "batch_loss", "select_action", *networks]
     base = type("Own", (kind,), {name: recording(name) for name in names})(**SMALL)
     learner = rlnb.OWL(base, heads=2, penalty=None) if under_owl else base
     state = jax.eval_shape(lambda: learner.init(KEY, SPACES[kind]))
@@ -97,13 +101,12 @@ def test_the_methods_that_a_subclass_overrides_are_called(kind, under_owl):
 
     loss = learner.loss if under_owl else learner.replay_loss
     assert calls_of(lambda state: loss(state, KEY)) == {"build", "batch_loss", *networks}
-    assert calls_of(act) >= {"build", "propose", "head_values", *networks}
-    assert "assess" in called or not under_owl
+    assert calls_of(act) == {"build", "select_action", *networks}
 
 
 def test_owl_refuses_a_base_without_task_heads():
     class Plain(OffPolicyLearner):
-        init_params = batch_loss = None
+        init_params = batch_loss = act = None
 
     with pytest.raises(ValueError, match="Plain has no task heads"):
         rlnb.OWL(Plain())

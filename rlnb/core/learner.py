@@ -113,6 +113,11 @@ class Learner(Options, ABC):
             `action_repeat`, the steps in one of that model's frames.
         has_heads: Whether it has an output layer for each task, which `head=` picks through
             `Percept.task`.
+        gives_advantages: False if `update` gives no values and advantages, which PLR's scores need.
+        exploration_options: The options that set noise which only training has. Runs that differ
+            in them are compared in evaluation.
+        spread_options: The options that set how widely it samples, in evaluation too. Runs that
+            differ in them are compared by their greedy actions.
         mask_actions: Whether it is given `Percept.mask`, and keeps to it. A subclass makes this an
             option.
     """
@@ -131,6 +136,9 @@ class Learner(Options, ABC):
 
     has_heads: ClassVar[bool] = False
     has_world_model: ClassVar[bool] = False
+    gives_advantages: ClassVar[bool] = True
+    exploration_options: ClassVar[tuple[str, ...]] = ()
+    spread_options: ClassVar[tuple[str, ...]] = ()
     mask_actions: ClassVar[bool | None] = False
 
     @abstractmethod
@@ -240,11 +248,6 @@ class Learner(Options, ABC):
     def reads_reward(self) -> bool:
         """Whether its outputs depend on `Percept.reward`, which `Policy` then insists on."""
         return False
-
-    @property
-    def gives_advantages(self) -> bool:
-        """False if `update` is known to give no values and advantages, which PLR's scores need."""
-        return True
 
     @property
     def is_deterministic(self) -> bool:

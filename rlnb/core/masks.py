@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Actions', 'Configured', 'MASK_FAULTS', 'as_mask', 'all_legal', 'or_any', 'observed_mask', 'masked_values', 'masked',
-           'mask_fault', 'refuse_fault', 'mask_option', 'from_before_masks', 'mask_keyword']
+           'mask_fault', 'refuse_fault', 'mask_option', 'from_before_masks']
 
 # %% ../../nbs/api/core/masks.ipynb #e29cc30a
 import copy
@@ -126,8 +126,3 @@ def from_before_masks(learner: Configured) -> Configured:
     unmasked = copy.copy(learner)  # Not `replace`, since a user's learner may declare a plain bool.
     vars(unmasked).update(changes)
     return unmasked
-
-
-def mask_keyword(mask: Any) -> dict[str, Any]:
-    """`mask=` for a method, if there is a mask. So an override needs that argument only then."""
-    return {} if mask is None else {"mask": mask}

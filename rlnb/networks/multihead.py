@@ -21,7 +21,7 @@ class LinearHeads(nn.Module):
     Attributes:
         heads: The number of tasks.
         width: The outputs of each head.
-        gain: The scale of the first weights. A small one starts every output near 0.
+        gain: The scale of the initial weights. A small one starts every output near 0.
     """
 
     heads: int

@@ -18,7 +18,7 @@ from flax import struct
 from ..core.spaces import Spaces, is_byte_image, zeros
 from ..core.transition import Transition
 from .encoders import Flat
-from .rssm import RSSM, Gaussians, Head, Latent, Latents
+from .rssm import RSSM, Head, Latent, Latents, Normals
 from ..utils.trees import select
 
 
@@ -52,9 +52,9 @@ class Filtered(struct.PyTreeNode):
 
     latents: Latents
     """The state at each frame, with s sampled from the posterior."""
-    posteriors: Gaussians
+    posteriors: Normals
     """The distribution of s after seeing the frame."""
-    priors: Gaussians
+    priors: Normals
     """The distribution of s before seeing it."""
 
 
@@ -102,7 +102,7 @@ class WorldModel(struct.PyTreeNode):
 
     def step(
         self, latents: Latents, action: jax.Array, noise: jax.Array, embedding: Any = None
-    ) -> tuple[Latents, Gaussians]:
+    ) -> tuple[Latents, Normals]:
         """One step of the dynamics: filtered if there is an `embedding`, and else imagined.
 
         To imagine, `latents` and `noise` may hold x alone.
@@ -111,7 +111,7 @@ class WorldModel(struct.PyTreeNode):
         edges = np.cumsum([size[1] for size in sizes.values()])[:-1]
         noises = dict(zip(sizes, jnp.split(noise, edges, -1), strict=True))
         given = (latents, action.reshape(len(action), -1), noises, embedding)
-        result: tuple[Latents, Gaussians] = self._apply(lambda network: network.dynamics(*given))
+        result: tuple[Latents, Normals] = self._apply(lambda network: network.dynamics(*given))
         return result
 
     def filter(self, frames: Transition, noise: jax.Array) -> Filtered:

@@ -16,6 +16,7 @@ from flax import struct
 from ...core.options import Options, option
 from ...core.spaces import zeros
 from ...experience.replay import sample_batch
+from .task_heads import task_heads
 from ..off_policy.base import OffPolicyLearner, OffPolicyState
 from ...networks.multihead import in_trunk
 from ...utils.trees import take
@@ -179,7 +180,7 @@ class Functional(Penalty):
         shape, stored = (state.heads, self.samples), state.replay.steps.action
         obs = zeros(state.spaces.observation, *shape)
         action = jnp.zeros(shape + stored.shape[3:], stored.dtype)
-        width = jax.eval_shape(lambda: base.outputs(state, *take((obs, action), 0))).shape[-1]
+        width = jax.eval_shape(task_heads(base, state).outputs, *take((obs, action), 0)).shape[-1]
         return Remembered(obs, action, jnp.zeros((*shape, width)), jnp.zeros(state.heads, bool))
 
     def consolidate(
@@ -187,7 +188,7 @@ class Functional(Penalty):
     ) -> Any:
         """Stores transitions of `state.head`, with that head's present outputs on them."""
         batch = sample_batch(state.replay, key, self.samples, base.gamma, 1, state.head)
-        outputs = base.outputs(state, batch.obs, batch.action)[:, state.head]
+        outputs = task_heads(base, state).outputs(batch.obs, batch.action)[:, state.head]
         new = Remembered(batch.obs, batch.action, outputs, jnp.array(True))
         return jax.tree.map(lambda rows, x: rows.at[state.head].set(x), kept, new)
 
@@ -201,7 +202,7 @@ class Functional(Penalty):
         if not len(heads):
             return jnp.zeros(())
         rows = heads, jax.random.randint(key, heads.shape, 0, self.samples)
-        now = base.outputs(state, *take((kept.obs, kept.action), rows))
+        now = task_heads(base, state).outputs(*take((kept.obs, kept.action), rows))
         now = now.at[jnp.arange(len(heads)), heads].get(unique_indices=True)
         change = ((now - kept.outputs[rows]) ** 2).mean(-1)
         return self.weight * jnp.where(kept.active[heads], change, 0).sum() / self.minibatch_size

@@ -6,22 +6,20 @@
 __all__ = ['epsilon_greedy', 'linear_epsilon', 'dqn_target', 'DQN']
 
 # %% ../../../nbs/api/learners/off_policy/dqn.ipynb #bf17a366
-from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from gymnasium import spaces as gym
 
 from ...core.distrax_policies import epsilon_greedy_policy
-from ...core.learner import Mode, Percept
+from ...core.learner import Decision, Mode, Percept
 from ...core.masks import mask_option, masked_values
 from ...core.options import option
 from ...core.spaces import Spaces, zeros
 from ...experience.replay import Batch
-from .base import Loss, OffPolicyState
+from .base import Loss, OffPolicyLearner, OffPolicyState, ValueExtras
 from .losses import action_value, double_q_value, dqn_loss, td_target
-from .task_heads import MultiHeadDQN
 from ...networks.multihead import QNetwork, QValues
 
 # %% ../../../nbs/api/learners/off_policy/dqn.ipynb #82c69c97
@@ -56,7 +54,7 @@ def dqn_target(batch: Batch, selector: jax.Array, next_q: jax.Array) -> jax.Arra
     return td_target(batch.reward, batch.discount, next_value)
 
 # %% ../../../nbs/api/learners/off_policy/dqn.ipynb #9fc2e7a0
-class DQN(MultiHeadDQN):
+class DQN(OffPolicyLearner):
     """Deep Q-learning for discrete actions, as in `Run("CartPole", DQN(), steps=1e5)`.
 
     It acts ε-greedily, stores its steps in a replay buffer, and regresses Q(s, a) on TD targets
@@ -91,14 +89,14 @@ class DQN(MultiHeadDQN):
         low=0,
         high=1,
         traced=True,
-        doc="The first share of random actions in training.",
+        doc="The initial share of random actions in training.",
     )
     final_epsilon: float = option(
         default=0.05,
         low=0,
         high=1,
         traced=True,
-        doc="The last share of random actions in training.",
+        doc="The final share of random actions in training.",
     )
     epsilon_steps: float = option(
         default=20_000.0,
@@ -114,6 +112,21 @@ class DQN(MultiHeadDQN):
         doc="The share of random actions outside training, unless `greedy=True`.",
     )
     mask_actions: bool | None = mask_option()  # type: ignore[misc]
+
+    exploration_options: ClassVar[tuple[str, ...]] = (
+        "epsilon",
+        "final_epsilon",
+        "epsilon_steps",
+        "eval_epsilon",
+    )
+    _listed_first = (
+        "lr",
+        "epsilon_steps",
+        "gradient_steps",
+        "buffer_size",
+        "target_period",
+        "n_step",
+    )
 
     def validate(self) -> None:
         """Also warns of a `huber_delta` that has no effect."""
@@ -144,34 +157,55 @@ class DQN(MultiHeadDQN):
         falling = linear_epsilon(self.epsilon, self.final_epsilon, used)
         return jnp.where(self.warming_up(state), 1, falling)
 
-    def _select_action(
+    def forward(self, state: OffPolicyState, obs: Any, target: bool = False) -> QValues:
+        """The output of the online or the target network, for every head."""
+        params = state.target if target else state.params["critic"]
+        result: Any = self.build(state.spaces, state.heads).apply({"params": params}, obs)
+        return result  # type: ignore[no-any-return]
+
+    def q_values(self, state: Any, percept: Percept, memory: Any) -> jax.Array:
+        return self.forward(state, percept.obs).values[:, 0]
+
+    def q_variances(self, state: Any, percept: Percept, memory: Any) -> jax.Array | None:
+        """The variance of each action's target, [rows, actions], or None unless `variance`."""
+        log_variance = self.forward(state, percept.obs).log_variance
+        return None if log_variance is None else jnp.exp(log_variance[:, 0])
+
+    def value(self, state: Any, percept: Percept, memory: Any) -> jax.Array:
+        """The largest value of a legal action: [rows]."""
+        return masked_values(self.q_values(state, percept, memory), percept.mask).max(-1)
+
+    def select_action(
         self, state: OffPolicyState, key: jax.Array, values: jax.Array, mode: Mode, mask: Any
     ) -> jax.Array:
+        """The ε-greedy actions of `mode`, for `values` [rows, actions]."""
         if mode == "greedy":
             return masked_values(values, mask).argmax(-1)
         epsilon = self.exploration(state) if mode == "explore" else self.eval_epsilon
         return epsilon_greedy(key, values, epsilon, mask)
 
+    def act(
+        self, state: Any, key: jax.Array, percept: Percept, memory: Any, mode: Mode
+    ) -> Decision:
+        """ε-greedy actions. Outside training, the extras hold the state value."""
+        values = self.q_values(state, percept, memory)
+        extras = None if mode == "explore" else ValueExtras(self.value(state, percept, memory))
+        return Decision(self.select_action(state, key, values, mode, percept.mask), None, extras)
+
     def distribution(self, state: Any, percept: Percept, memory: Any) -> Any:
         q = masked_values(self.q_values(state, percept, memory), percept.mask)
         return epsilon_greedy_policy(q, self.eval_epsilon)
 
-    def _td_loss(
-        self,
-        state: OffPolicyState,
-        batch: Batch,
-        online: Callable[[Any], QValues],
-        target: Callable[[Any], QValues],
-    ) -> Loss:
-        """The loss of a minibatch. Each network maps observations to values [rows, actions]."""
-        next_q = target(batch.next_obs).values
-        selector = online(batch.next_obs).values if self.double else next_q
+    def batch_loss(self, state: OffPolicyState, key: jax.Array, batch: Batch, head: Any) -> Loss:
+        """The TD loss of `head` on `batch`, and its metrics."""
+        next_q = self.forward(state, batch.next_obs, target=True).values[:, head]
+        selector = self.forward(state, batch.next_obs).values[:, head] if self.double else next_q
         y = dqn_target(batch, selector, next_q)
-        now = online(batch.obs)
+        now = self.forward(state, batch.obs)
         q, log_variance = jax.tree.map(
-            lambda x: action_value(x, batch.action), (now.values, now.log_variance)
+            lambda x: action_value(x[:, head], batch.action), (now.values, now.log_variance)
         )
         loss = (self.loss or dqn_loss)(q, y, log_variance, self.huber_delta)
-        loss += 0 if now.bounds_gap is None else 0.01 * now.bounds_gap
+        loss += 0 if now.bounds_gap is None else 0.01 * now.bounds_gap[head]
         errors = jnp.abs(q - y)
         return loss, {"q": q.mean(), "td_error": errors.mean(), "epsilon": self.exploration(state)}

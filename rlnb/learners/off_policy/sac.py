@@ -9,18 +9,18 @@ __all__ = ['Actor', 'Critics', 'sampled_values', 'sac_target', 'SAC']
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from gymnasium import spaces as gym
 
 from ...core.distrax_policies import squashed_policy
-from ...core.learner import Mode, Percept
+from ...core.learner import Decision, Mode, Percept
 from ...core.options import option
 from ...core.spaces import Spaces, is_bounded, zeros
 from ...experience.replay import Batch
-from .base import Loss, OffPolicyState
+from .base import Loss, OffPolicyLearner, OffPolicyState, ValueExtras
 from rlnb.learners.off_policy.losses import (
     sac_actor_loss,
     sac_critic_loss,
@@ -29,7 +29,6 @@ from rlnb.learners.off_policy.losses import (
     td_target,
     temperature_loss,
 )
-from .task_heads import MultiHeadSAC
 from ...networks.multihead import GaussianActor, TwinCritics
 
 # %% ../../../nbs/api/learners/off_policy/sac.ipynb #421a7d2f
@@ -60,7 +59,7 @@ def sac_target(
     return td_target(batch.reward, batch.discount, next_value)
 
 # %% ../../../nbs/api/learners/off_policy/sac.ipynb #74823297
-class SAC(MultiHeadSAC):
+class SAC(OffPolicyLearner):
     """Soft actor-critic for a bounded Box of actions, as in `Run("Pendulum", SAC(), steps=2e4)`.
 
     An actor maximises the smaller of two critics plus an entropy bonus, and all three learn from
@@ -71,10 +70,10 @@ class SAC(MultiHeadSAC):
     rollout_steps: int = 2
     minibatch_size: int = 128
     value_lr: float | None = option(
-        default=None, low=0, traced=True, doc="The critics' first learning rate. None means `lr`."
+        default=None, low=0, traced=True, doc="The critics' initial learning rate. None means `lr`."
     )
     temperature: float = option(
-        default=1.0, above=0, traced=True, doc="The first weight of the entropy bonus, α."
+        default=1.0, above=0, traced=True, doc="The initial weight of the entropy bonus, α."
     )
     learn_temperature: bool = option(
         default=True, doc="Whether α is tuned to hold the entropy at its target."
@@ -84,13 +83,19 @@ class SAC(MultiHeadSAC):
         traced=True,
         doc="In nats, of actions scaled to [-1, 1]. None means minus their number of dimensions.",
     )
-
     policy_delay: int = option(
         default=1,
         low=1,
         doc="The actor and α move at every so many gradient steps, and the critics at each. It "
         "must divide `gradient_steps`.",
     )
+
+    spread_options: ClassVar[tuple[str, ...]] = (
+        "temperature",
+        "learn_temperature",
+        "target_entropy",
+    )
+    _listed_first = ("lr", "gradient_steps", "buffer_size", "hidden", "target_entropy")
 
     @property
     def _policy_delay(self) -> int:
@@ -107,7 +112,7 @@ class SAC(MultiHeadSAC):
         if not self.learn_temperature:
             self._warn_if_set("with learn_temperature=False", "target_entropy")
 
-    def first_rate(self, group: str) -> float:
+    def initial_rate(self, group: str) -> float:
         """`value_lr` for the critics, if it is given, and otherwise `lr`."""
         return self.value_lr if group == "critic" and self.value_lr is not None else self.lr
 
@@ -129,29 +134,54 @@ class SAC(MultiHeadSAC):
             "log_temperature": {"heads": jnp.full(heads, jnp.log(self.temperature), jnp.float32)},
         }
 
-    def _select_action(
-        self, state: OffPolicyState, key: jax.Array, mean: jax.Array, log_std: jax.Array, mode: Mode
+    def actor(self, state: OffPolicyState, obs: Any) -> Any:
+        """The mean and the log standard deviation before squashing: [rows, heads, size] each."""
+        network = self.build(state.spaces, state.heads)[0]
+        return network.apply({"params": state.params["actor"]}, obs)
+
+    def critics(self, state: OffPolicyState, params: Any, obs: Any, action: jax.Array) -> Any:
+        """Both critics' values [rows, heads, 2] under the weights `params`, and their features."""
+        return self.build(state.spaces, state.heads)[1].apply({"params": params}, obs, action)
+
+    def value(self, state: Any, percept: Percept, memory: Any) -> jax.Array:
+        """The smaller critic's value of the greedy action: [rows]."""
+        greedy = jnp.tanh(self.actor(state, percept.obs)[0][:, 0])
+        q: jax.Array = self.critics(state, state.params["critic"], percept.obs, greedy)[0]
+        return q[:, 0].min(-1)
+
+    def select_action(
+        self, state: OffPolicyState, key: jax.Array, obs: Any, mode: Mode
     ) -> jax.Array:
+        """Each head's action in [-1, 1]: [rows, heads, ...]."""
+        mean, log_std = self.actor(state, obs)
         noise = jnp.zeros(()) if mode == "greedy" else jax.random.normal(key, mean.shape)
         action = squashed_gaussian(mean, log_std, noise)[0]
         if mode == "explore":  # The error function makes normal noise uniform.
             action = jnp.where(self.warming_up(state), jax.lax.erf(noise / math.sqrt(2)), action)
         return action.reshape(mean.shape[:-1] + state.spaces.action.shape)
 
+    def act(
+        self, state: Any, key: jax.Array, percept: Percept, memory: Any, mode: Mode
+    ) -> Decision:
+        """Squashed Gaussian actions. Outside training, the extras hold the state value."""
+        extras = None if mode == "explore" else ValueExtras(self.value(state, percept, memory))
+        return Decision(self.select_action(state, key, percept.obs, mode)[:, 0], None, extras)
+
     def distribution(self, state: Any, percept: Percept, memory: Any) -> Any:
         mean, log_std = self.actor(state, percept.obs)
         return squashed_policy(state.spaces.action, mean[:, 0], log_std[:, 0])
 
-    def _losses(
-        self,
-        state: OffPolicyState,
-        key: jax.Array,
-        batch: Batch,
-        actor: Actor,
-        critics: Callable[[Any, Any, jax.Array], jax.Array],
-        log_temperature: jax.Array,
-    ) -> Loss:
-        """The sum of the three losses. `critics` takes its weights as a first argument."""
+    def batch_loss(self, state: OffPolicyState, key: jax.Array, batch: Batch, head: Any) -> Loss:
+        """The sum of the three losses of `head` on `batch`, and their metrics."""
+
+        def actor(obs: Any) -> tuple[jax.Array, jax.Array]:
+            mean, log_std = self.actor(state, obs)
+            return mean[:, head], log_std[:, head]
+
+        def critics(params: Any, obs: Any, action: jax.Array) -> Any:
+            return self.critics(state, params, obs, action)[0][:, head]
+
+        log_temperature = state.params["log_temperature"]["heads"][head]
         temperature, size = jnp.exp(log_temperature), batch.action[0].size
         weights = state.params["critic"]
         noises = jax.random.normal(key, (2, len(batch.action), size))

@@ -50,23 +50,12 @@ class A2C(ActorCriticLearner):
         default=None, doc="A function with the signature of `policy_gradient_loss`, in its place."
     )
 
+    _listed_first = ("lr", "num_envs", "rollout_steps", "entropy_coef")
+
     def validate(self) -> None:
         super().validate()
         if self.normalize_advantages:
             require_several(self.batch_size)
-
-    def improve(
-        self, state: ActorCriticState, rollout: Rollout, target: Target, progress: jax.Array
-    ) -> tuple[ActorCriticState, dict[str, jax.Array]]:
-        """One step for the actor and the critic."""
-        weights = {"value_coef": self.value_coef, "entropy_coef": self.entropy_coef}
-
-        def loss(state: ActorCriticState) -> Any:
-            prediction = self.predict(state, rollout)
-            result = (self.loss or policy_gradient_loss)(prediction, target, **weights)
-            return self.add_aux_loss(result, prediction, rollout.transitions)
-
-        return self.descend(state, loss, progress)
 
     def update(
         self, state: ActorCriticState, key: jax.Array, rollout: Rollout, progress: jax.Array
@@ -74,4 +63,11 @@ class A2C(ActorCriticLearner):
         raw = target = self.targets(state, rollout.transitions)
         if self.normalize_advantages:
             target = raw.replace(advantage=standardize(raw.advantage))
-        return self.finish(*self.improve(state, rollout, target, progress), raw, progress)
+        weights = {"value_coef": self.value_coef, "entropy_coef": self.entropy_coef}
+
+        def loss(state: ActorCriticState) -> Any:
+            prediction = self.predict(state, rollout)
+            result = (self.loss or policy_gradient_loss)(prediction, target, **weights)
+            return self.add_aux_loss(result, prediction, rollout.transitions)
+
+        return self.finish(*self.descend(state, loss, progress), raw, progress)

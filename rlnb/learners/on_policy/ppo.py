@@ -88,6 +88,8 @@ class PPO(ActorCriticLearner):
         default=None, doc="A function with the signature of `rlnb.ppo_loss`, in its place."
     )
 
+    _listed_first = ("lr", "num_envs", "rollout_steps", "epochs", "minibatches", "entropy_coef")
+
     def validate(self) -> None:
         super().validate()
         if self.rnn is not None or self._reads_last:
@@ -125,7 +127,7 @@ class PPO(ActorCriticLearner):
 
         def learn(state: ActorCriticState, minibatch: Rollout, target: Target) -> Any:
             return self.descend(
-                state, lambda state: self.minibatch_loss(state, minibatch, target), progress
+                state, lambda now: self.minibatch_loss(now, minibatch, target), progress
             )
 
         passes = partial(for_each_minibatch, epochs=self.epochs, minibatches=self.minibatches)

@@ -7,43 +7,72 @@ __all__ = ['VPG']
 
 # %% ../../../nbs/api/learners/on_policy/vpg.ipynb #1dc91075
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 
-from ...core.losses import Target, value_loss
+from ...core.learner import Update
+from ...core.losses import standardize, value_loss
 from ...core.options import option
 from ...core.transition import Rollout
-from .a2c import A2C
-from .actor_critic import ActorCriticState
+from .a2c import policy_gradient_loss
+from rlnb.learners.on_policy.actor_critic import (
+    ActorCriticLearner,
+    ActorCriticState,
+    require_several,
+)
 
 # %% ../../../nbs/api/learners/on_policy/vpg.ipynb #3c5b63c3
-class VPG(A2C):
+class VPG(ActorCriticLearner):
     """The vanilla policy gradient: one step for the actor and several for the critic.
 
     >>> run = rlnb.Run("CartPole", rlnb.VPG(), steps=3e5).train()
     """
 
     rollout_steps: int = 32
-    lr: float = 1e-3
     gae_lambda: float = 0.97
-    optimizer: str | Callable[[Any], Any] = "adam"
+    entropy_coef: float = 0.0
     critic_steps: int = option(
         default=10, low=1, high=10**4, doc="Gradient steps of the critic on each rollout."
     )
+    normalize_advantages: Literal["rollout"] | None = option(
+        default="rollout", doc='"rollout" standardises the advantages, and None does not.'
+    )
+    loss: Callable[..., Any] | None = option(
+        default=None, doc="A function with the signature of `policy_gradient_loss`, in its place."
+    )
+
+    _listed_first = ("lr", "num_envs", "rollout_steps", "critic_steps")
+
+    def validate(self) -> None:
+        super().validate()
+        if self.normalize_advantages:
+            require_several(self.batch_size)
 
     @property
     def critic_apart(self) -> bool:
         return self.critic_steps > 1 or super().critic_apart
 
-    def improve(
-        self, state: ActorCriticState, rollout: Rollout, target: Target, progress: jax.Array
-    ) -> tuple[ActorCriticState, dict[str, jax.Array]]:
-        def error(state: ActorCriticState) -> tuple[jax.Array, Any]:
+    def update(
+        self, state: ActorCriticState, key: jax.Array, rollout: Rollout, progress: jax.Array
+    ) -> Update:
+        raw = target = self.targets(state, rollout.transitions)
+        if self.normalize_advantages:
+            target = raw.replace(advantage=standardize(raw.advantage))
+        weights = {"value_coef": self.value_coef, "entropy_coef": self.entropy_coef}
+
+        def loss(state: ActorCriticState) -> Any:
+            prediction = self.predict(state, rollout)
+            result = (self.loss or policy_gradient_loss)(prediction, target, **weights)
+            return self.add_aux_loss(result, prediction, rollout.transitions)
+
+        def critic_loss(state: ActorCriticState) -> Any:
             return self.value_coef * value_loss(self.predict(state, rollout).value, target), {}
 
         def fit(_: int, state: ActorCriticState) -> ActorCriticState:
-            return self.descend(state, error, progress, critic_only=True)[0]
+            return self.descend(state, critic_loss, progress, only="critic")[0]
 
-        state, metrics = super().improve(state, rollout, target, progress)
-        return jax.lax.fori_loop(1, self.critic_steps, fit, state), metrics
+        state, metrics = self.descend(state, loss, progress)
+        if self.critic_steps > 1:
+            state = jax.lax.fori_loop(1, self.critic_steps, fit, state)
+        return self.finish(state, metrics, raw, progress)

@@ -73,10 +73,10 @@ class DenoisedMDP(DreamerV1):
         beta_z = self.beta_z if delay is None else self.beta_z * jnp.where(delay > 0, 20, 1)
         return {"x": self.beta_x, "y": self.beta_y, "z": beta_z}
 
-    def prices(self) -> LossWeights:
+    def loss_weights(self) -> LossWeights:
         """The coefficients of the model's loss, at the start of training."""
         delay = self.reward_y_delay
-        return super().prices().replace(use_reward_y=delay is None or delay <= 0)
+        return super().loss_weights().replace(use_reward_y=delay is None or delay <= 0)
 
     def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
         """Dreamer's update, with what is left of each delay at `progress`."""
@@ -84,8 +84,3 @@ class DenoisedMDP(DreamerV1):
         left = {name: jnp.maximum(x - progress, 0) for name, x in delays.items() if x is not None}
         now = self.replace(**left) if left else self
         return super(DenoisedMDP, now).update(state, key, rollout, progress)
-
-    @property
-    def gives_advantages(self) -> bool:
-        """False, unless a subclass has an update of its own."""
-        return type(self).update is not DenoisedMDP.update

@@ -8,8 +8,7 @@ __all__ = ['Metrics', 'action_distribution', 'densest', 'exploring', 'Agent', 'C
 
 # %% ../../../nbs/api/learners/world_models/latent_policies.ipynb #705c294b
 import math
-from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -29,19 +28,19 @@ from rlnb.learners.off_policy.losses import (
     td_target,
     temperature_loss,
 )
-from ..optimizers import step_groups
-from ...networks.rssm import Gaussian, Head, Latent, Latents
+from ..optimizers import gradient_step
+from ...networks.rssm import Head, Latent, Latents, Normal
 from ...networks.world_model import WorldModel, merge_time
 from ...utils.trees import take
 
 Metrics = dict[str, jax.Array]
 
 # %% ../../../nbs/api/learners/world_models/latent_policies.ipynb #38369e78
-def action_distribution(output: jax.Array) -> Gaussian:
+def action_distribution(output: jax.Array) -> Normal:
     """The normal distribution before the tanh, for an actor's `output` [..., 2 * actions]."""
     mean, spread = jnp.split(output, 2, -1)
     std = nn.softplus(spread + math.log(math.expm1(5))) + 1e-4
-    return Gaussian(5 * jnp.tanh(mean / 5), std)
+    return Normal(5 * jnp.tanh(mean / 5), std)
 
 # %% ../../../nbs/api/learners/world_models/latent_policies.ipynb #ded98f33
 def densest(actions: jax.Array, log_probs: jax.Array) -> jax.Array:
@@ -76,19 +75,10 @@ class Agent(struct.PyTreeNode):
         normal = action_distribution(output)
         return squashed_gaussian(normal.mean, jnp.log(normal.std), noise)
 
-    def judge(self, params: Any, *inputs: jax.Array) -> jax.Array:
+    def values(self, params: Any, *inputs: jax.Array) -> jax.Array:
         """Each critic's value of a feature, and for SAC an action: [..., critics]."""
         values: Any = self.critic.apply({"params": params}, jnp.concatenate(inputs, -1))
         return jnp.asarray(values)
-
-    def descend(self, group: str, transform: Any, loss: Callable[[Any], Any]) -> tuple[Self, Any]:
-        """One gradient step on a group of weights: the new agent, and the result of `loss`.
-
-        `loss(weights)` returns a number and anything else. `transform(group)` is its optimiser.
-        """
-        result, gradient = jax.value_and_grad(loss, has_aux=True)(self.params[group])
-        params, optimizer = step_groups(transform, self.params, self.optimizer, {group: gradient})
-        return self.replace(params=params, optimizer=optimizer), result
 
 # %% ../../../nbs/api/learners/world_models/latent_policies.ipynb #961a8b2a
 class Critics(nn.Module):
@@ -164,25 +154,25 @@ def imagination_step(
     If `terminates`, discounts include the model's chance that the episode goes on.
     """
 
-    def actor_loss(params: Any) -> Any:
-        latents, log_probs = dream(agent, params, model, x, noise)
-        values = agent.judge(agent.params["critic"], latents["x"].feature)[..., 0]
+    def actor_loss(agent: Agent) -> Any:
+        latents, log_probs = dream(agent, agent.params["actor"], model, x, noise)
+        values = agent.values(agent.params["critic"], latents["x"].feature)[..., 0]
         discounts = gamma * jnp.where(terminates, nn.sigmoid(-model.ending(latents)), 1)
         returns = lambda_returns(model.reward(latents, "x"), values, discounts, gae_lambda)
         weights = step_weights(discounts, ended)
         loss = jnp.mean(weights * (entropy_coef * log_probs[:-1] - returns))
         return loss, (latents["x"].feature[:-1], returns, weights, -log_probs.mean())
 
-    agent, (actor, found) = agent.descend("actor", transform, actor_loss)
-    features, returns, weights, entropy = found
+    actor = gradient_step(agent, actor_loss, transform, only="actor")
+    features, returns, weights, entropy = actor.aux
 
-    def critic_loss(params: Any) -> Any:
-        errors = agent.judge(params, features)[..., 0] - returns
+    def critic_loss(agent: Agent) -> Any:
+        errors = agent.values(agent.params["critic"], features)[..., 0] - returns
         return 0.5 * jnp.mean(weights * errors**2), None
 
-    agent, (critic, _) = agent.descend("critic", transform, critic_loss)
-    losses = {"actor_loss": actor, "critic_loss": critic}
-    return agent, losses | {"imagined_return": returns[0].mean(), "entropy": entropy}
+    critic = gradient_step(actor.state, critic_loss, transform, only="critic")
+    losses = {"actor_loss": actor.loss, "critic_loss": critic.loss}
+    return critic.state, losses | {"imagined_return": returns[0].mean(), "entropy": entropy}
 
 # %% ../../../nbs/api/learners/world_models/latent_policies.ipynb #40c1ff0b
 def transitions(frames: Transition) -> jax.Array:
@@ -212,29 +202,25 @@ def sac_step(
     now, later, action = before.feature, after.feature, action.reshape(len(action), -1)
     temperature = jnp.exp(agent.params["log_temperature"])
     next_action, log_prob = agent.sample(agent.params["actor"], later, noise[0])
-    value = soft_value(agent.judge(agent.target, later, next_action), log_prob, temperature)
+    value = soft_value(agent.values(agent.target, later, next_action), log_prob, temperature)
     target = td_target(model.reward({"x": after}, "x"), jnp.where(terminated, 0, gamma), value)
 
-    def critic_loss(params: Any) -> Any:
-        q = agent.judge(params, now, action)
+    def critic_loss(agent: Agent) -> Any:
+        q = agent.values(agent.params["critic"], now, action)
         return sac_critic_loss(q, target), q.mean()
 
-    agent, (critic, q) = agent.descend("critic", transform, critic_loss)
-
-    def actor_loss(params: Any) -> Any:
-        own, log_prob = agent.sample(params, now, noise[1])
-        own_q = agent.judge(agent.params["critic"], now, own)
+    def actor_loss(agent: Agent) -> Any:
+        own, log_prob = agent.sample(agent.params["actor"], now, noise[1])
+        own_q = agent.values(agent.params["critic"], now, own)
         return sac_actor_loss(own_q, log_prob, temperature), log_prob
 
-    agent, (actor, log_prob) = agent.descend("actor", transform, actor_loss)
-    agent, _ = agent.descend(
-        "log_temperature",
-        transform,
-        lambda log: (temperature_loss(log, log_prob, target_entropy), None),
-    )
+    def tuning_loss(agent: Agent) -> Any:
+        return temperature_loss(agent.params["log_temperature"], actor.aux, target_entropy), None
+
+    critic = gradient_step(agent, critic_loss, transform, only="critic")
+    actor = gradient_step(critic.state, actor_loss, transform, only="actor")
+    agent = gradient_step(actor.state, tuning_loss, transform, only="log_temperature").state
     slow = optax.incremental_update(agent.params["critic"], agent.target, tau)
-    losses = {"actor_loss": actor, "critic_loss": critic, "q": q}
-    return agent.replace(target=slow), losses | {
-        "entropy": -log_prob.mean(),
-        "temperature": temperature,
-    }
+    losses = {"actor_loss": actor.loss, "critic_loss": critic.loss, "q": critic.aux}
+    entropy = {"entropy": -actor.aux.mean(), "temperature": temperature}
+    return agent.replace(target=slow), losses | entropy

@@ -15,11 +15,11 @@ from flax import struct
 
 from ...core.losses import Scalar
 from ...core.transition import Transition
-from ...networks.rssm import Gaussian, Latents
+from ...networks.rssm import Latents, Normal
 from ...networks.world_model import Filtered, WorldModel
 
 # %% ../../../nbs/api/learners/world_models/model_loss.ipynb #c6eb318e
-def gaussian_kl(posterior: Gaussian, prior: Gaussian) -> jax.Array:
+def gaussian_kl(posterior: Normal, prior: Normal) -> jax.Array:
     """KL(posterior ‖ prior) in nats, summed over the last axis."""
     ratio, gap = posterior.std / prior.std, (posterior.mean - prior.mean) / prior.std
     return (0.5 * (ratio**2 + gap**2 - 1) - jnp.log(ratio)).sum(-1)
@@ -61,7 +61,7 @@ def termination_loss(model: WorldModel, latents: Latents, terminated: jax.Array)
 
 # %% ../../../nbs/api/learners/world_models/model_loss.ipynb #b648702b
 class LossWeights(struct.PyTreeNode):
-    """The coefficients of the loss. `learner.prices()` gives those of a learner's options."""
+    """The coefficients of the loss. `learner.loss_weights()` gives those of a learner's options."""
 
     beta: dict[str, Scalar]
     """The KL weight of each part of the latent state."""
@@ -84,16 +84,16 @@ def kl_penalty(kl: dict[str, jax.Array], weights: LossWeights) -> jax.Array:
     return total + floored * (jnp.maximum(kl["x"], weights.free_nats) - kl["x"])
 
 # %% ../../../nbs/api/learners/world_models/model_loss.ipynb #05b457f2
-def prior_loss(posterior: Gaussian, prior: Gaussian) -> jax.Array:
+def prior_loss(posterior: Normal, prior: Normal) -> jax.Array:
     """`gaussian_kl`, with a gradient for the prior alone."""
     return gaussian_kl(jax.lax.stop_gradient(posterior), prior)
 
 # %% ../../../nbs/api/learners/world_models/model_loss.ipynb #07c10e5d
-def model_loss(errors: LossTerms, prices: LossWeights) -> tuple[jax.Array, dict[str, jax.Array]]:
+def model_loss(errors: LossTerms, weights: LossWeights) -> tuple[jax.Array, dict[str, jax.Array]]:
     """The mean over frames of the weighted terms, and each term's mean as a metric."""
-    information = kl_penalty(errors.kl, prices)
-    total = errors.observation + prices.reward_weight * errors.reward
+    information = kl_penalty(errors.kl, weights)
+    total = errors.observation + weights.reward_weight * errors.reward
     metrics = {"observation_loss": errors.observation, "reward_loss": errors.reward}
     metrics |= {f"kl_{name}": kl for name, kl in errors.kl.items()}
-    loss = jnp.mean(total + prices.kl_weight * information)
+    loss = jnp.mean(total + weights.kl_weight * information)
     return loss, {name: x.mean() for name, x in metrics.items()}
