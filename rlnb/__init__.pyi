@@ -10,7 +10,7 @@ from .analysis.methods.continual import transfer as transfer
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.methods.world_models import probe_latents as probe_latents
 from .analysis.methods.curricula import level_scores as level_scores
-from .analysis.value_maps import along as along
+from .analysis.methods.continual import along as along
 from .analysis.value_maps import value_map as value_map
 from .analysis.value_maps import visit_map as visit_map
 from .analysis.worst_case import worst_case as worst_case

@@ -26,12 +26,17 @@ class Rod(NamedTuple):
 def sketch(rods: Sequence[Rod], half_width: float, size: tuple[int, int]) -> np.ndarray:
     """An image of `size` (height, width) around the origin, with y pointing up."""
     scale = size[1] / (2 * half_width)
-    rows, columns = np.indices(size) + 0.5
-    points = np.stack([columns - size[1] / 2, size[0] / 2 - rows], -1) / scale
-    image = np.full((*size, 3), FLOOR, float)
+    xs = (np.arange(size[1]) + 0.5 - size[1] / 2) / scale
+    ys = (size[0] / 2 - np.arange(size[0]) - 0.5) / scale
+    image = np.tile(np.array(FLOOR, np.uint8), (1, size[1], 1)).repeat(size[0], 0)
     for start, end, radius, color in rods:
-        along, offsets = np.subtract(end, start), points - np.asarray(start)
-        share = np.clip(offsets @ along / max(along @ along, 1e-12), 0, 1)
-        distance = np.linalg.norm(offsets - share[..., None] * along, axis=-1)
-        image += np.clip((radius - distance) * scale + 0.5, 0, 1)[..., None] * (color - image)
-    return image.round().astype(np.uint8)
+        (x0, y0), (x1, y1), reach = map(float, start), map(float, end), radius + 1 / scale
+        # Only the pixels near the rod are computed.
+        left, right = xs.searchsorted([min(x0, x1) - reach, max(x0, x1) + reach])
+        top, bottom = (-ys).searchsorted([-max(y0, y1) - reach, reach - min(y0, y1)])
+        x, y, dx, dy = xs[left:right] - x0, ys[top:bottom, None] - y0, x1 - x0, y1 - y0
+        share = ((x * dx + y * dy) / max(dx * dx + dy * dy, 1e-12)).clip(0, 1)
+        distance = np.sqrt((x - share * dx) ** 2 + (y - share * dy) ** 2)
+        cover, patch = ((radius - distance) * scale + 0.5).clip(0, 1), image[top:bottom, left:right]
+        patch[:] = (patch + cover[..., None] * np.subtract(color, patch, dtype=float)).round()
+    return image

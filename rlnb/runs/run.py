@@ -126,6 +126,7 @@ class Run:
             so that it can run on another core during training.
         video_every: Steps between videos, which go to the folder and the trackers.
         video_episodes: Episodes in each of those videos, 1 by default.
+
     Attributes:
         name: What trackers call the run. You may change it.
 

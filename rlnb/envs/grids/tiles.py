@@ -7,6 +7,7 @@ __all__ = ['Color', 'FLOOR', 'WALL', 'SEEN', 'GOAL', 'AGENT', 'draw_grid']
 
 # %% ../../../nbs/api/envs/grids/tiles.ipynb #3c9242c4
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ FLOOR, WALL, SEEN = (247, 247, 242), (68, 76, 92), (205, 228, 246)
 GOAL, AGENT = (0, 158, 115), (213, 94, 0)
 
 # %% ../../../nbs/api/envs/grids/tiles.ipynb #5b43bb99
+@lru_cache(64)
 def _arrow(direction: int, tile: int) -> np.ndarray:
     """How much of each pixel a triangle that points in `direction` covers."""
     fine = (np.arange(4 * tile) + 0.5) / (4 * tile) - 0.5
@@ -33,10 +35,17 @@ def draw_grid(
 ) -> np.ndarray:
     """Cells of `colors` [rows, columns, 3] with the agent on top, about `pixels` across."""
     tile = max(6, pixels // max(colors.shape[:2]))
-    image = np.repeat(np.repeat(colors.astype(float), tile, 0), tile, 1)
-    image[::tile] *= 0.93
-    image[:, ::tile] *= 0.93
-    top, left = (int(x) * tile for x in position)
-    patch = image[top : top + tile, left : left + tile]
-    patch += _arrow(int(direction), tile) * (np.array(AGENT) - patch)
-    return image.round().astype(np.uint8)
+    # A cell has four shades, since its first row and its first column of pixels are darker.
+    shades = colors.astype(float).repeat(2, 0).repeat(2, 1)
+    shades[::2] *= 0.93
+    shades[:, ::2] *= 0.93
+
+    def enlarged(part: np.ndarray) -> np.ndarray:
+        down, across = ([1, tile - 1] * (side // 2) for side in part.shape[:2])
+        return part.repeat(across, 1).repeat(down, 0)
+
+    image, (row, column) = enlarged(shades.round().astype(np.uint8)), map(int, position)
+    cell = enlarged(shades[2 * row : 2 * row + 2, 2 * column : 2 * column + 2])
+    cell += _arrow(int(direction), tile) * (np.array(AGENT) - cell)
+    image[row * tile : (row + 1) * tile, column * tile : (column + 1) * tile] = cell.round()
+    return image

@@ -28,15 +28,19 @@ def draw_course(
     walls = np.pad(level.walls[:height, :width], 1, constant_values=True)
     tile = 2 * max(8, 264 // max(walls.shape))  # Twice the size, so that halving smooths edges.
     colors = np.array([FLOOR, WALL], np.uint8)[walls.astype(int)]
-    image = Image.fromarray(colors.repeat(tile, 0).repeat(tile, 1))
+    size = tile * walls.shape[1], tile * walls.shape[0]
+    image = Image.fromarray(colors).resize(size, Image.Resampling.NEAREST)
     pen, centre = ImageDraw.Draw(image), complex(position[1], position[0])
 
     def pixels(origin: complex, offsets: Any) -> list[tuple[float, float]]:
-        return [(z.real, z.imag) for z in (origin + np.asarray(offsets) + 1.5 + 1.5j) * tile]
+        places = (origin + np.asarray(offsets) + 1.5 + 1.5j) * tile
+        return [(z.real, z.imag) for z in places.tolist()]
 
     facing, goal = np.exp(1j * float(heading)), complex(level.goal[1], level.goal[0])
-    for angle, length in zip(angles, ranges, strict=True):
-        pen.line(pixels(centre, [0, length * facing * np.exp(1j * angle)]), BEAM, 2)
+    beams = np.asarray(ranges, float) * facing * np.exp(1j * np.asarray(angles))
+    start, *ends = pixels(centre, [0, *beams])
+    for end in ends:
+        pen.line([start, end], BEAM, 2)
     pen.ellipse(pixels(goal, GOAL_RADIUS * np.array([-1 - 1j, 1 + 1j])), GOAL)
     corners, arrow = np.array([1 + 1j, 1 - 1j, -1 - 1j, -1 + 1j]), np.array([0.9, 0.6j, -0.6j])
     pen.polygon(pixels(centre, HALF_WIDTH * facing * corners), AGENT)

@@ -6,6 +6,7 @@
 __all__ = ['CAR', 'WRECK', 'PARKED', 'car_centers', 'draw_road']
 
 # %% ../../../nbs/api/envs/road/rendering.ipynb #f7668ead
+from functools import cache
 from typing import Any
 
 import jax
@@ -31,13 +32,19 @@ def _box(image: np.ndarray, x: int, y: int, length: int, width: int, color: Any)
     image[max(top, 0) : top + width, max(left, 0) : left + length] = color
 
 # %% ../../../nbs/api/envs/road/rendering.ipynb #8c5111ff
-def draw_road(traffic: Traffic) -> np.ndarray:
-    """uint8 [height, width, 3]."""
-    traffic, lane = jax.device_get(traffic), _SCALE * LANE_WIDTH
+@cache
+def _empty_road() -> np.ndarray:
+    lane = _SCALE * LANE_WIDTH
     image = np.full((3 * lane + 2 * _VERGE, 218 * _SCALE, 3), tiles.FLOOR, np.uint8)
     image[_VERGE:-_VERGE] = tiles.WALL
     dashes = np.arange(image.shape[1]) % lane < lane // 2
     image[_VERGE + lane, dashes] = image[_VERGE + 2 * lane, dashes] = tiles.FLOOR
+    return image
+
+
+def draw_road(traffic: Traffic) -> np.ndarray:
+    """uint8 [height, width, 3]."""
+    traffic, image = jax.device_get(traffic), _empty_road().copy()
     goal = _SCALE * (int(traffic.level.goal[0]) + CRASH)
     image[:, goal - 2 : goal + 2] = tiles.GOAL
     centers, length = car_centers(traffic), _SCALE * CRASH

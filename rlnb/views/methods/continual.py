@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 
 from ...analysis.averages import smoothed
-from ...analysis.methods.continual import task_curves
+from ...analysis.methods.continual import along, task_curves
 from ...analysis.trajectories import Trajectory
-from ...analysis.value_maps import along
 from ...core.options import checked
 from ...core.policy import Policy
 from ...envs.contract import Env

@@ -10,6 +10,7 @@ import dataclasses
 import html
 import io
 import json
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -61,24 +62,29 @@ def _address(pixels: np.ndarray) -> str:
 
 def encode_frames(frames: Iterable[np.ndarray]) -> dict[str, Any]:
     """The `patches` (x, y, image) to draw over the first of them, and their `order` in time."""
-    first, numbers, order = None, dict[tuple[int, int, str], int](), []
+    frames = (np.asarray(frame, np.uint8) for frame in frames)
+    first = next(frames)
+    patches, numbers, order = [(0, 0, _address(first))], dict[Any, int](), [0]
     for frame in frames:
-        frame, patch = np.asarray(frame, np.uint8), next(iter(numbers), None)
-        if first is None or patch is None:
-            first, patch = frame, (0, 0, _address(frame))
-        elif (changed := (frame != first).any(2)).any():
-            rows, columns = np.flatnonzero(changed.any(1)), np.flatnonzero(changed.any(0))
-            pixels = frame[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-            patch = int(columns[0]), int(rows[0]), _address(pixels)
-        order.append(numbers.setdefault(patch, len(numbers)))
-    return {"size": frame.shape[:2], "patches": list(numbers), "order": order}
+        changed = (frame != first).reshape(len(first), -1)  # NumPy is slow along a short axis.
+        if not len(rows := np.flatnonzero(changed.any(1))):
+            order.append(0)
+            continue
+        columns = np.flatnonzero(changed[rows[0] : rows[-1] + 1].any(0)) // 3
+        x, y = int(columns[0]), int(rows[0])
+        pixels = frame[y : rows[-1] + 1, x : columns[-1] + 1]
+        if (key := (x, y, pixels.shape, hash(pixels.tobytes()))) not in numbers:
+            numbers[key] = len(patches)
+            patches.append((x, y, _address(pixels)))
+        order.append(numbers[key])
+    return {"size": first.shape[:2], "patches": patches, "order": order}
 
 # %% ../../../nbs/api/views/player/player.ipynb #768dfe6a
 def _rounded(numbers: Any) -> Any:
     """Nested lists with four significant digits, and None where JSON has no such number."""
-    if np.ndim(numbers):
-        return [_rounded(x) for x in numbers]
-    return float(f"{float(numbers):.4g}") if np.isfinite(numbers) else None
+    numbers = np.asarray(numbers, float)
+    flat = [float(f"{x:.4g}") if math.isfinite(x) else None for x in numbers.ravel().tolist()]
+    return np.array(flat, object).reshape(numbers.shape).tolist()
 
 
 def _choice_table(env: Env, policy: Policy, episode: Trace) -> dict[str, Any]:

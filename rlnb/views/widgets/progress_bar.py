@@ -145,10 +145,10 @@ class ProgressBar:
         if self._run is not None:
             _drawn_in[self._run] = _place(self._step)
 
-    def _note(self, row: Mapping[str, float]) -> None:
+    def _note(self, results: Mapping[str, float]) -> None:
         for column, name in _RESULTS.items():
-            if not math.isnan(value := row.get(column, math.nan)):
-                self._results[name] = f"{name} {short(value)}"
+            if column in results:
+                self._results[name] = f"{name} {short(results[column])}"
 
     def _read_results(self, last: bool = False) -> None:
         """Notes where the curves end, in 2% of the time at most."""
