@@ -131,6 +131,8 @@ def is_traced(leaf: Any) -> bool:
 
 def _untraced(tree: Any) -> tuple[Any, ...]:
     """All of `tree` that becomes a part of a program's code."""
+    if getattr(tree, "runs_on_host", False):
+        return (type(tree),)
     leaves, structure = jax.tree.flatten(tree, lambda x: isinstance(x, ByValue) and x is not tree)
     static = [_untraced(x) if isinstance(x, ByValue) else x for x in leaves if not is_traced(x)]
     return structure, *static, UNSEEN if getattr(tree, "names_other_code", False) else None

@@ -16,9 +16,11 @@ class ByValue:
     Attributes:
         names_other_code: Whether an option is a name whose meaning can change, such as a
             registered id.
+        runs_on_host: Whether the code in its options is never traced.
     """
 
     names_other_code: ClassVar[bool] = False
+    runs_on_host: ClassVar[bool] = False
 
     def options(self) -> dict[str, Any]:
         """Every option, by name."""

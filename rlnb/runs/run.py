@@ -32,7 +32,7 @@ from .inspection import agents_beside, run_html, subject_of, summary_of
 from ..storage.serialization import flat_settings
 from ..tracking.callbacks import Callbacks, EventDispatcher, Trackers, as_callbacks, as_trackers
 from ..training.config import MOST_STEPS, RunConfig
-from ..training.loop import Batch, train
+from ..training.loop import RunGroup, train
 from ..training.session import Session
 from ..training.state import RunState
 from ..training.trainer import Trainer
@@ -300,7 +300,7 @@ class Run:
                 bar.move(run_state.counters.step)
 
             session = Session(trainer, EventDispatcher(self, trainer.config, trainer.writes), last)
-            train([Batch([session])], watch)
+            train([RunGroup([session])], watch)
         if session.error is not None:
             raise session.error
         return self

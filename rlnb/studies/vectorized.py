@@ -73,7 +73,9 @@ def _train(batches: Sequence[Batch], until: Until, watch: Watch, failures: Failu
         for x in batch.members
     }
     try:
-        loop.train([loop.Batch([sessions[x] for x in b.members], b.width) for b in batches], watch)
+        loop.train(
+            [loop.RunGroup([sessions[x] for x in b.members], b.width) for b in batches], watch
+        )
     finally:
         for (run, trainer), session in sessions.items():
             if session.error is not None:
