@@ -38,7 +38,7 @@ from ..envs.contract import Env, mutate_levels, random_levels
 from ..envs.levels import LevelSet
 from ..experience.queue import LevelQueue, queue_depth
 from ..experience.scoring import Outcomes, count_wins
-from ..utils.arrays import to_named
+from ..utils.arrays import row_bytes
 from ..utils.files import PathLike
 from ..utils.memory import require_memory
 from ..utils.trees import concatenate, count_bytes, count_rows, take
@@ -74,13 +74,6 @@ def _solvable(env: Env, levels: Any) -> jax.Array:
 
 
 _mutated = compiled.quickly(mutate_levels)
-
-
-def _repeated(levels: Any) -> np.ndarray:
-    """Whether each level equals an earlier one."""
-    leaves = [x.reshape(len(x), -1) for x in to_named(levels, "level").values()]
-    rows = [b"".join(x[row].tobytes() for x in leaves) for row in range(count_rows(levels))]
-    return pd.Series(rows).duplicated().to_numpy()
 
 
 def _is_deterministic(env: Env) -> bool:
@@ -324,7 +317,7 @@ class SFL(Uniform):
             kept, after = take(old, places)
             levels, outcomes = env.join_levels([levels, kept]), concatenate([outcomes, after])
         levels = jax.device_get(levels)
-        last = _repeated(levels), self._unsolvable(env, levels)
+        last = pd.Series(row_bytes(levels)).duplicated().to_numpy(), self._unsolvable(env, levels)
         best = rank_levels(self.scores(outcomes), outcomes, *last)
         return take((levels, outcomes), best[: places.stop - places.start])
 

@@ -23,7 +23,7 @@ from ..core.options import Options, checked
 from ..runs.run import Run
 from ..storage.directory import Folder
 from .baselines import Baseline, baselines_of, require_random_levels
-from .comparable import ON_NAMED, TRAINING, Yardstick, shared_return, yardstick_of
+from .comparable import SharedReturn, Yardstick, yardstick_of
 from .figures import Kind, plot_settings
 from .opening import open_runs
 from .records import name_of_part
@@ -109,12 +109,11 @@ class Comparison:
             filter(None, (x.settings.get("eval_max_steps") for x in self.runs)), default=None
         )
 
-    def _play(self, agent: Run | Baseline, beside: Run, column: str) -> float:
-        """The return of `agent` on the levels that the run `beside` shares with the others."""
-        if (key := (agent, beside.step, column)) not in self._played:
-            levels = beside.curriculum.options()["levels"] if column == ON_NAMED else None
-            options = {"seed": 0 if agent is beside else agent.seed, "max_steps": self._cut}
-            self._played[key] = shared_return(agent.evaluate, beside.env, levels, **options)
+    def _play(self, agent: Run | Baseline, beside: Run, test: SharedReturn) -> float:
+        """The return of `agent` in the `test` that the run `beside` shares with the others."""
+        if (key := (agent, beside.step, test.column)) not in self._played:
+            seed = 0 if agent is beside else agent.seed
+            self._played[key] = test(agent, seed=seed, max_steps=self._cut)
         return self._played[key]
 
     def _scores(
@@ -122,9 +121,10 @@ class Comparison:
     ) -> list[tuple[Labels, Run, Any, float]]:
         """For each run and baseline: its labels, a run in its environment, itself and its score."""
         rows: list[tuple[Labels, Run, Any, float]] = []
+        tests = yardstick.tests if yardstick else {}
         for run, labels in zip(self.runs, self._labels, strict=True):
             plays = yardstick and yardstick.plays_now and run.step
-            score = self._play(run, run, str(metric)) if plays else score_of(run, metric, last)
+            score = self._play(run, run, tests[run]) if plays else score_of(run, metric, last)
             rows.append((labels, run, run, score))
         if not np.isfinite([score for *_, score in rows]).any():
             columns = [str(x) for run in self.runs for x in run.metrics.dropna(axis=1, how="all")]
@@ -132,9 +132,8 @@ class Comparison:
             raise ValueError(f"No run has a value of {metric!r}. {hint}")
         if self._baselines and yardstick is None:
             require_random_levels(self.runs, metric)
-        plays = yardstick is not None and metric != TRAINING
         for labels, run, some in self._baselines:
-            scores = [self._play(x, run, str(metric)) if plays else x.score(metric) for x in some]
+            scores = [self._play(x, run, tests[run]) if tests else x.score(metric) for x in some]
             if np.isfinite(scores).all():
                 rows += [(labels, run, *pair) for pair in zip(some, scores, strict=True)]
             else:
@@ -161,10 +160,9 @@ class Comparison:
             metric = (yardstick := yardstick_of(self.runs, bool(self._baselines))).column
         chosen = yardstick or Yardstick("")
         rows = self._scores(metric, last, yardstick)
-        unscored = [run.name for _, run, _, score in rows if not np.isfinite(score)]
-        rows = [row for row in rows if np.isfinite(row[-1])]
         if over is None:
-            one_scale = normalize is not None or all(abs(score) <= 1 for *_, score in rows)
+            finite = [score for *_, score in rows if np.isfinite(score)]
+            one_scale = normalize is not None or all(abs(score) <= 1 for score in finite)
             over = self._over if one_scale and not chosen.across_envs else ()
         pooled, found = self._pooled(over), dict[str, Scored]()
         of_env = [] if chosen.across_envs else self._of_env
@@ -172,6 +170,9 @@ class Comparison:
             own = {name: x for name, x in labels.items() if name not in pooled}
             env_labels = {name: x for name, x in own.items() if name in of_env}
             setting = found.setdefault(repr(own), Scored(own, env_labels, not chosen.plays_now))
+            if not np.isfinite(score):
+                setting.failed.append(run)
+                continue
             task = title({k: x for k, x in labels.items() if k in pooled or k in env_labels})
             task = task or name_of_part(run, "eval_env" if chosen.across_envs else "env")
             setting.tasks[task].append((scored, score))
@@ -184,8 +185,9 @@ class Comparison:
                     f"{sorted(first.tasks)} and {other.name} on {sorted(other.tasks)}. "
                     "Pass over=() to pool nothing."
                 )
-        require_replicates(trained := [x for x in found.values() if isinstance(x.runs[0], Run)])
-        warn_of_weak_evidence(trained, unscored)
+        trained = [x for x in found.values() if x.tasks and isinstance(x.runs[0], Run)]
+        require_replicates(trained)
+        warn_of_weak_evidence(trained, [run.name for x in found.values() for run in x.failed])
         return metric, list(found.values())
 
     def summary(
@@ -206,14 +208,19 @@ class Comparison:
         by_env, known = group_by_env(settings), dict.fromkeys([*self._names, "group"])
         names = [name for name in known if any(name in x.labels for x in settings)]
         for setting in settings:
-            scores, baseline = setting.scores, by_env[title(setting.env_labels)][0]
+            scores = setting.scores
             row = {name: setting.labels.get(name) for name in names}
             row |= {
                 "metric": metric_name(metric),
-                "seeds": min(map(len, scores)),
+                "seeds": min(map(len, scores), default=0),
                 "tasks": len(scores),
+                "unfinished": sum(x.step < x.steps for x in setting.runs if isinstance(x, Run)),
+                "failed": len(setting.failed),
             }
-            row["unfinished"] = sum(x.step < x.steps for x in setting.runs if isinstance(x, Run))
+            if not scores:
+                rows.append(row)
+                continue
+            baseline = by_env[title(setting.env_labels)][0]
             row |= zip(("iqm", "low", "high"), iqm(scores, confidence), strict=True)
             row["mean"] = np.mean([task.mean() for task in scores])
             chance = statistics.improvement(scores, baseline.scores, confidence)
@@ -269,7 +276,8 @@ class Comparison:
             **options: `last`, `over` and `normalize`, as for `summary`.
         """
         x, confidence = checked("x", x, Across), _confidence(confidence)
-        metric, scored = self._settings(metric, **options)
+        metric, settings = self._settings(metric, **options)
+        scored = [setting for setting in settings if setting.tasks]
         look = {"smooth": smooth, "colors": colors, "labels": labels}
         return plot_settings(scored, metric, kind=kind, x=x, confidence=confidence, ax=ax, **look)
 

@@ -98,6 +98,8 @@ class Scored:
         self.env_labels = env_labels
         """The labels that describe its environment. Only settings that share them are compared."""
         self.tasks: dict[str, list[tuple[Run, float]]] = defaultdict(list)
+        self.failed: list[Run] = []
+        """The runs that have no score."""
         self.ranges: dict[str, tuple[float, float]] = {}
 
     @property
@@ -161,14 +163,14 @@ def warn_of_weak_evidence(settings: list[Scored], unscored: list[str]) -> None:
     if behind:
         problems.append(f"{len(behind)} stopped early and are scored there: {behind[:5]}.")
     if unscored:
-        problems.append(f"{len(unscored)} have no score and are left out: {unscored[:5]}.")
+        problems.append(f"{len(unscored)} have no score, and count as failed: {unscored[:5]}.")
     if problems:
         warnings.warn(" ".join(problems), stacklevel=4)
 
 
 def group_by_env(settings: list[Scored]) -> dict[str, list[Scored]]:
-    """The settings that can be compared with each other, under a title."""
+    """The settings that have scores and can be compared with each other, under a title."""
     by_env = defaultdict(list)
-    for setting in settings:
+    for setting in (x for x in settings if x.tasks):
         by_env[title(setting.env_labels)].append(setting)
     return by_env
