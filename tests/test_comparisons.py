@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from IPython.core.interactiveshell import InteractiveShell
 from scipy import stats
 from traitlets.config import Config
@@ -115,6 +116,45 @@ def test_exploration_noise_does_not_count_against_a_learner():
     study = rlnb.sweep(GOAL, learner, steps=3200, seeds=1, grid=grid, **QUIET)
     assert study.summary().iqm.tolist() == [1, 1]
     assert study.summary("episode_return").iqm[1] < 0.7
+
+
+@pytest.mark.integration
+def test_a_stopped_sweep_is_scored_with_its_own_evaluation_settings():
+    rich = LevelSet(Pays(), jnp.ones(1, jnp.int32))
+    options = {"eval_env": Pays(tip=5.0), "eval_levels": rich, "eval_every": 128}
+    study = curricula(until=128, **options)
+    for step in (128, 192, 256):  # At 192 the last row has no evaluation.
+        table = study.train(step, progress=False).summary()
+        assert table.iqm.tolist() == [6, 6] and set(table.metric) == {"eval/episode_return"}
+    with_rule = rlnb.compare({"ours": study, "rule": lambda obs: 0})
+    assert with_rule.summary().iqm.tolist() == [6] * 3
+
+
+@pytest.mark.integration
+def test_tasks_in_two_orders_are_scored_on_those_tasks():
+    levels = LevelSet(Pays(), jnp.array([1, 0, 1, 1], jnp.int32))
+    orders = {"up": levels, "down": levels[::-1]}
+    grid = {"curriculum": {k: rlnb.Tasks(x, steps_per_task=64) for k, x in orders.items()}}
+    study = rlnb.sweep(Pays(), SMALL, steps=128, seeds=1, grid=grid, **QUIET)
+    assert [run.metrics["eval/episode_return"].iloc[-1] for run in study.runs] == [0.75, 0.75]
+    assert study.summary().iqm.tolist() == [0.75, 0.75]
+
+
+@pytest.mark.integration
+def test_a_fixed_spread_does_not_count_against_a_learner():
+    class Calm(rlnb.probes.RandomGoal):
+        """Charges for any action but 0, which is the greedy one of a new network."""
+
+        action_space = Box(-1, 1, (1,))
+
+        def step(self, key, state, action):
+            state, step = super().step(key, state, 0)
+            return state, step.replace(reward=-jnp.abs(action[0]))
+
+    learner, grid = SMALL.replace(lr=0.0, learn_std=False), {"initial_log_std": [-3.0, 0.0]}
+    study = rlnb.sweep(Calm(), learner, steps=64, seeds=1, grid=grid, **QUIET)
+    assert study.summary().iqm.nunique() == 1 and study.summary().iqm[0] > -0.05
+    assert study.summary("episode_return").iqm[1] < -0.4
 
 
 @pytest.mark.integration

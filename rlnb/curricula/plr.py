@@ -8,7 +8,7 @@ __all__ = ['NEW', 'REPLAY', 'MUTATE', 'SCORES', 'next_kind', 'scored', 'PLRState
 # %% ../../nbs/api/curricula/plr.ipynb #1651542f
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,7 @@ from rlnb.curricula.contract import (
     Played,
     Refreshed,
     require_whole_episodes,
+    with_whole_episodes,
 )
 from .level_buffer import Entries, LevelBuffer, add_levels, draw_rows
 from .pool import Pool, refilled
@@ -81,11 +82,14 @@ class PLR(Uniform):
     Once the buffer of `buffer_size` levels is `min_fill` full, an update replays levels from it
     with probability `replay_probability`, and otherwise scores new ones. With `robust`, only
     replays are learnt from. Every update restarts all episodes, so the learner's `rollout_steps`
-    must cover one. For example, `Run("Maze", PPO(rollout_steps=256), PLR(), steps=10**7)`.
+    must cover one, and is raised if unset. For example, `Run("Maze", PPO(), PLR(), steps=10**7)`.
     """
 
     buffer_size: int = option(
-        default=4000, low=1, high=10**7, doc="The most levels that the buffer holds."
+        default=4000,
+        low=1,
+        high=10**7,
+        doc="The most levels that the buffer holds. If unset, fewer in a short run.",
     )
     min_fill: float = option(
         default=0.5,
@@ -169,6 +173,20 @@ class PLR(Uniform):
         """The environment whose generator gives new levels."""
         return with_options(env, self.generator or {})
 
+    def _updates(self, learner: Learner, steps: int) -> tuple[int, int, int]:
+        """The updates that fill the buffer, the fewest that are worth a run, and those it has."""
+        filling = math.ceil(self.min_fill * self.buffer_size / learner.num_envs)
+        return filling, filling * (1 + self.robust) + 1, math.ceil(steps / learner.batch_size)
+
+    def fitted(self, env: Env, learner: Learner, steps: int) -> tuple[Self, Learner]:
+        """With rollouts that cover an episode, and a buffer that fills early in the run."""
+        learner = with_whole_episodes(env, learner)
+        _, needed, updates = self._updates(learner, steps)
+        fitting = updates // 4 * learner.num_envs
+        if updates < needed and fitting >= (self.top_k or 1):
+            return self.with_defaults(buffer_size=fitting), learner
+        return self, learner
+
     def review(self, env: Env, learner: Learner, steps: int) -> None:
         """Refuses a score that the learner cannot give, and rollouts or a budget too short."""
         name = type(self).__name__
@@ -179,14 +197,13 @@ class PLR(Uniform):
                 f"{type(learner).__name__} does not give. Use PPO, SFL or a score of your own."
             )
         require_whole_episodes(name, env, learner)
-        filling = math.ceil(self.min_fill * self.buffer_size / learner.num_envs)
-        updates = math.ceil(steps / learner.batch_size)
-        if updates <= (needed := 2 * filling if self.robust else filling):
+        filling, needed, updates = self._updates(learner, steps)
+        if updates < needed:
             fitting = updates // 4 * learner.num_envs
             raise ValueError(
                 f"{name} {'learns' if self.robust else 'replays'} nothing until its buffer is "
                 f"min_fill full, which takes at least {filling:,} updates, and the run has "
-                f"{updates:,}. Use steps={(needed + 1) * learner.batch_size:_} or more"
+                f"{updates:,}. Use steps={needed * learner.batch_size:_} or more"
                 + (f", or buffer_size={fitting}." if fitting else ".")
             )
 
@@ -282,7 +299,7 @@ class ACCEL(PLR):
     """Robust PLR that also tries mutations of the levels that it replays.
 
     The environment needs a method `mutate(key, level)`. To start from empty rooms, as the paper
-    does: `Run("Maze", PPO(rollout_steps=256), ACCEL(generator={"walls": 0}), steps=10**7)`.
+    does: `Run("Maze", PPO(), ACCEL(generator={"walls": 0}), steps=10**7)`.
     """
 
     edits: int = option(

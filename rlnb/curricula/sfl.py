@@ -7,13 +7,14 @@ __all__ = ['rank_levels', 'mix_levels', 'SFLState', 'SFL']
 
 # %% ../../nbs/api/curricula/sfl.ipynb #8423e248
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from flax import struct
+from gymnasium import spaces as gym
 
 from ..compiling.programs import compiled
 from ..core.learner import Learner
@@ -27,8 +28,9 @@ from rlnb.curricula.contract import (
     Played,
     Refreshed,
     require_whole_episodes,
+    with_whole_episodes,
 )
-from .learnability import best_first, learnability, summarize
+from .learnability import best_first, dithered, learnability, summarize
 from .pool import Pool, refilled, start_playing
 from .screening import screen
 from .uniform import Uniform
@@ -108,7 +110,15 @@ class SFL(Uniform):
         default=750,
         low=1,
         high=2**31 - 1,
-        doc="The steps for which a full evaluation plays a level. Allow for several lost episodes.",
+        doc="The steps for which a full evaluation plays a level. Allow for several lost episodes. "
+        "If unset and under the time limit, it is three times that.",
+    )
+    score_epsilon: float = option(
+        default=0.0,
+        low=0,
+        high=1,
+        doc="The share of random actions in scoring. If unset, it is 0.05 where neither the agent "
+        "nor a level leaves anything to chance.",
     )
     buffer_size: int = option(default=256, low=1, doc="K: the drawn levels that are kept.")
     refresh_every: int = option(
@@ -192,8 +202,27 @@ class SFL(Uniform):
             raise ValueError(f"SFL scores levels by success, and the steps of {env!r} have none.")
         if self.mutants and not env.has("mutate"):
             raise ValueError(f"mutants are edited levels, and {env!r} has no mutate.")
+        if self.score_epsilon and not isinstance(env.spaces.action, gym.Discrete):
+            raise ValueError(f"score_epsilon needs Discrete actions, not {env.spaces.action}.")
         needed = 3 * (self._drawn + self.mutants) * count_bytes(env.level_shapes())
         require_memory(needed, "Scoring num_levels levels")
+
+    def _lacks_chance(self, env: Env, learner: Learner) -> bool:
+        """Whether every episode on a level would be the same one."""
+        plain = self.score is None and not self.score_epsilon
+        return plain and learner.is_deterministic and _is_deterministic(env)
+
+    def fitted(self, env: Env, learner: Learner, steps: int) -> tuple[Self, Learner]:
+        """With scoring that sees whole episodes, and that can tell levels apart."""
+        if self.share_of == "environments":
+            learner = with_whole_episodes(env, learner)
+        sfl = self
+        if self.share and (longest := env.longest_episode() or 0) > self.score_steps:
+            sfl = sfl.with_defaults(score_steps=3 * longest)
+        discrete = isinstance(env.spaces.action, gym.Discrete)
+        if self.share and discrete and self._lacks_chance(env, learner):
+            sfl = sfl.with_defaults(score_epsilon=0.05)
+        return sfl, learner
 
     def review(self, env: Env, learner: Learner, steps: int) -> None:
         if self.share_of == "environments":
@@ -206,12 +235,12 @@ class SFL(Uniform):
                 f"{self.score_steps} SFL would never see one lost by running out of time. Use "
                 f"score_steps={3 * longest}, which allows for three, or a shorter time limit."
             )
-        if learner.is_deterministic and self.score is None and _is_deterministic(env):
+        if self._lacks_chance(env, learner):
             raise ValueError(
                 f"A level of {env!r} leaves nothing to chance, and nor does "
                 f"{type(learner).__name__} outside training, so each level is always or never "
-                "solved and has learnability 0. Use a learner that acts with some chance, such "
-                "as PPO() or DQN(eval_epsilon=0.05)."
+                "solved and has learnability 0. Use a learner that samples its actions, such as "
+                "PPO(), or for Discrete actions score_epsilon=0.05."
             )
 
     def _with_extras(self, env: Env, levels: Any) -> Any:
@@ -326,6 +355,7 @@ class SFL(Uniform):
         pool = refilled(state.pool, folded_key(key, 4), env)
         if self.share == 0:
             return Refreshed(state.replace(pool=pool))
+        policy = dithered(policy, self.score_epsilon) if self.score_epsilon else policy
         levels, sample, screening = self.candidates(keys[0], env, policy, pool)
         outcomes = count_wins(env, policy, keys[1], levels, self.score_steps)
         evaluated, unknown = len(outcomes.wins), int((outcomes.episodes == 0).sum())

@@ -56,9 +56,14 @@ class Tasks(Curriculum):
         vars(self)["levels"] = as_levels(self.levels)
 
     @property
+    def tasks(self) -> LevelSet:
+        """The level of each task."""
+        return as_levels(self.levels)
+
+    @property
     def count(self) -> int:
         """The number of tasks."""
-        return len(as_levels(self.levels))
+        return len(self.tasks)
 
     def budget(self, cycles: int = 1, learner: Learner | None = None) -> int:
         """The steps of `cycles` cycles. With `learner`, each task's are rounded up to updates."""
@@ -68,7 +73,7 @@ class Tasks(Curriculum):
 
     def check(self, env: Env, learner: Learner) -> None:
         """Refuses levels that `env` cannot play, and a learner with too few heads."""
-        env.accept_levels(as_levels(self.levels))
+        env.accept_levels(self.tasks)
         if learner.has_heads and getattr(learner, "heads", self.count) < self.count:
             raise ValueError(
                 f"There are {self.count} tasks, so give the learner heads={self.count}."
@@ -81,7 +86,7 @@ class Tasks(Curriculum):
 
     def plan(self, state: Any, key: jax.Array, env: Env, learner: Learner) -> tuple[Any, Plan]:
         """The current task's level for every environment, with a restart if the task is new."""
-        task, levels = jnp.maximum(state.task, 0), env.accept_levels(as_levels(self.levels))
+        task, levels = jnp.maximum(state.task, 0), env.accept_levels(self.tasks)
         queue = LevelQueue(levels, jnp.full((1, learner.num_envs), task))
         return state.replace(is_new=jnp.array(False)), Plan(queue, state.is_new, task=task)
 

@@ -28,7 +28,7 @@ from ..core.transition import Transition
 from .levels import LevelSet
 from .names import Names, names_of
 from ..utils.pictures import card_html, gallery_html
-from ..utils.trees import concatenate
+from ..utils.trees import concatenate, take
 
 # %% ../../nbs/api/envs/contract.ipynb #cd0587e2
 class Step(struct.PyTreeNode):
@@ -310,7 +310,12 @@ def random_levels(env: Env, key: jax.Array, count: int, solvable: bool = False) 
     """`Env.sample_levels` from a key."""
     with current_code():
         if not env.costly_levels:
-            arrays, found = _draw(env, key, count, solvable)
+            # JAX's keys do not depend on how many are split, so nearby counts share a program.
+            rounded = min(1 << (count - 1).bit_length(), -(-count // 2**16) * 2**16)
+            drawn = count if solvable or env.has("draw_levels") else rounded
+            arrays, found = _draw(env, key, drawn, solvable)
+            if drawn > count:
+                arrays = jax.device_put(take(jax.device_get(arrays), slice(count)))
         elif solvable and env.has("is_solvable"):
             raise ValueError(f"With costly_levels, {env!r} must reject levels in draw_levels.")
         else:

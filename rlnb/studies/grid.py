@@ -98,9 +98,7 @@ class Setting(NamedTuple):
 
 def _owner(key: str, parts: Mapping[str, Any]) -> tuple[str, str]:
     known = {name: x.option_names() if isinstance(x, Options) else [] for name, x in parts.items()}
-    # A part's own option called "bonus" is older than Run's, which is then "run.bonus".
-    taken = {"seed"} | {"bonus"}.intersection(x for some in known.values() for x in some)
-    known["run"] = [x for x in RunConfig.option_names() if x not in taken]
+    known["run"] = [x for x in RunConfig.option_names() if x != "seed"]
     part, _, option = key.rpartition(".")
     owners = [part] if part in known else [name for name, some in known.items() if key in some]
     if key in ("seed", "run.seed"):

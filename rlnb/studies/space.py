@@ -13,7 +13,10 @@ from itertools import islice, product
 from numbers import Real
 from typing import Any
 
+from ..core.learner import Learner
 from ..core.options import checked
+from ..curricula.contract import Curriculum
+from ..envs.contract import Env
 from .grid import Setting, labelled, setting_of
 from .scores import Labels
 
@@ -25,6 +28,11 @@ def import_optuna() -> Any:
     except ImportError as error:
         raise ImportError("rlnb.tune needs Optuna: pip install 'optuna>=5.1'") from error
     return optuna
+
+
+def _batch_size(env: Env, learner: Learner, curriculum: Curriculum, steps: int, **_: Any) -> int:
+    """The steps in one update of a run with these arguments."""
+    return curriculum.fitted(env, learner, steps)[1].batch_size
 
 
 class Space:
@@ -91,14 +99,14 @@ class Space:
     def batch_sizes(self) -> set[int]:
         """The steps in one update, over the space. Of a long range, only some values are tried."""
         parts = self.choices.keys() & {"env", "curriculum"}
-        values = {key: self._samples(key)[:1] for key in parts}
+        values = {key: self._samples(key) for key in parts}
         for key, x in self.distributions.items():
             if key.rpartition(".")[2] in ("learner", "num_envs", "rollout_steps"):
                 whole = key not in self.choices and x.step and x.step % 1 == 0
                 inner = islice(range(int(x.low), int(x.high), int(x.step)), 16) if whole else ()
                 values[key] = [*self._samples(key), *inner]
         points = (dict(zip(values, x, strict=True)) for x in product(*values.values()))
-        return {x.arguments["learner"].batch_size for x in self._valid(points)}
+        return {_batch_size(**x.arguments) for x in self._valid(points)}
 
     def check(self) -> list[Setting]:
         """A setting with each item of a list and each end of a range. Refuses one that has none."""

@@ -18,7 +18,14 @@ from ..core.options import checked
 from ..curricula.contract import Curriculum
 from ..runs.building import refuse_search
 from ..storage.directory import Folder
-from .comparable import Conditions, evaluation_for, shares_levels, trains_alike
+from rlnb.studies.comparable import (
+    Conditions,
+    evaluation_for,
+    shares_levels,
+    sorted_levels,
+    spreads_alike,
+    trains_alike,
+)
 from .comparison import Comparison
 from .executors import Placement
 from .grid import Setting, as_seeds, expand, member_name
@@ -176,17 +183,20 @@ def _evaluations(settings: list[Setting], seeds: list[int], path: Path | None) -
     one_test = all(x.arguments.get("eval_env") is not None for x in settings)
     needed = not trains_alike(conditions) or (one_test and len({x.env for x in conditions}) > 1)
     needed &= not {"eval_every", "eval_levels"} & settings[0].labels.keys()
-    named = [x.arguments["curriculum"] for x in settings] if shares_levels(conditions) else None
+    curricula = [x.arguments["curriculum"] for x in settings]
+    named = curricula if shares_levels(conditions, curricula) else None
+    greedy = not spreads_alike(conditions)
     if needed and path is not None:
         for setting, seed in product(settings, seeds):
             if (home := Folder(path / member_name(setting.labels, seed))).stamp() is not None:
                 saved = home.read(lazily=True).about["settings"]
                 needed, own = saved["eval_every"] is not None, setting.arguments["curriculum"]
                 named = None if saved["eval_levels"] is None else named or [own] * len(settings)
+                greedy = saved["eval_greedy"]
                 break
-    levels = [x.options().get("levels") for x in named] if named else [None] * len(settings)
+    levels = [sorted_levels(x) for x in named] if named and needed else [None] * len(settings)
     pairs = zip(settings, levels, strict=True)
-    return [evaluation_for(x.arguments, some) if needed else {} for x, some in pairs]
+    return [evaluation_for(x.arguments, some, greedy) if needed else {} for x, some in pairs]
 
 
 def sweep(
