@@ -156,7 +156,7 @@ def test_a_budget_too_small_for_accel_gets_a_refusal_and_a_diagnosis():
             return level / 2
 
     with pytest.raises(ValueError, match=r"learns nothing .* 250 updates, and the run has 63"):
-        rlnb.Run(Mutable(), SMALL, rlnb.ACCEL(), steps=63 * 64)
+        rlnb.Run(Mutable(), SMALL, rlnb.ACCEL(buffer_size=4000), steps=63 * 64)
     with no_warning():
         rlnb.ACCEL().review(Mutable(), SMALL, 1000 * 64)
     metrics = table([0.2] * 63, 30, loss=np.nan, replayed=0, buffer_score=0.1)

@@ -282,7 +282,7 @@ def test_restarts_that_would_cut_episodes_are_refused(curriculum):
 
 @pytest.mark.parametrize(("robust", "steps"), [(True, 2001 * 8), (False, 1001 * 8)])
 def test_a_budget_in_which_plr_would_not_replay_is_refused_with_ways_out(robust, steps):
-    env, plr = rlnb.probes.Coin(), rlnb.PLR(robust=robust)  # 2 of the 2,000 levels an update.
+    env, plr = rlnb.probes.Coin(), rlnb.PLR(buffer_size=4000, robust=robust)  # 2 levels an update.
     with pytest.raises(ValueError, match=f"steps={steps:_} or more, or buffer_size=50"):
         rlnb.Run(env, PPO, plr, steps=800)
     plr.review(env, PPO, steps)
@@ -292,14 +292,14 @@ def test_a_budget_in_which_plr_would_not_replay_is_refused_with_ways_out(robust,
 def test_sfl_refuses_to_score_for_less_than_an_episode():
     env = rlnb.make("Maze", max_steps=1000)
     with pytest.raises(ValueError, match="score_steps=3000"):
-        rlnb.Run(env, PPO, rlnb.SFL(), steps=1)
+        rlnb.Run(env, PPO, rlnb.SFL(score_steps=750), steps=1)
     rlnb.SFL(share=0).review(env, PPO, 1)
 
 
 def test_sfl_refuses_an_agent_and_levels_that_leave_nothing_to_chance():
     maze, sfl = rlnb.make("Maze"), rlnb.SFL()
     for env in (maze, rlnb.make("gymnasium:FrozenLake-v1")):
-        with pytest.raises(ValueError, match=r"eval_epsilon=0\.05"):
+        with pytest.raises(ValueError, match=r"score_epsilon=0\.05"):
             sfl.review(env, DQN, 1)
     sfl.review(maze, DQN.replace(eval_epsilon=0.05), 1)
     sfl.review(rlnb.probes.Coin(), DQN, 1)
