@@ -21,7 +21,7 @@ def test_rollouts_cover_the_time_limit(curriculum):
 
 @pytest.mark.parametrize("kind", [rlnb.PLR, rlnb.ACCEL])
 def test_the_buffer_follows_a_short_budget(kind):
-    learner = rlnb.PPO(rollout_steps=256)
+    learner = rlnb.PPO(num_envs=16, rollout_steps=256)
     fitted, _ = kind().fitted(MAZE, learner, 10**6)
     assert fitted.buffer_size == 61 * 16  # A quarter of 245 updates.
     fitted.review(MAZE, learner, 10**6)

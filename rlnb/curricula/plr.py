@@ -194,7 +194,8 @@ class PLR(Uniform):
         if built_in and not learner.gives_advantages:
             raise ValueError(
                 f"{name}'s score {self.score!r} needs values and advantages, which "
-                f"{type(learner).__name__} does not give. Use PPO, SFL or a score of your own."
+                f"{type(learner).__name__} does not give. Use PPO, SFL or a score of your own. "
+                "A learner whose update gives them declares gives_advantages = True."
             )
         require_whole_episodes(name, env, learner)
         filling, needed, updates = self._updates(learner, steps)
