@@ -29,10 +29,9 @@ from rlnb.curricula.contract import (
     with_whole_episodes,
 )
 from .level_buffer import Entries, LevelBuffer, add_levels, draw_rows
-from .pool import Pool, refilled
 from .regret import best_return, max_mc, positive_value_loss
 from .stages import check_stage, with_options
-from .uniform import Uniform
+from .uniform import Pool, Uniform, refilled
 from ..envs.contract import Env, mutate_levels
 from ..envs.levels import LevelSet
 from ..experience.queue import LevelQueue

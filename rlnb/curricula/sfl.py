@@ -30,10 +30,8 @@ from rlnb.curricula.contract import (
     require_whole_episodes,
     with_whole_episodes,
 )
-from .learnability import best_first, dithered, learnability, summarize
-from .pool import Pool, refilled, start_playing
-from .screening import screen
-from .uniform import Uniform
+from .learnability import best_first, dithered, learnability, screen, summarize
+from .uniform import Pool, Uniform, refilled, start_playing
 from ..envs.catalog import as_levels
 from ..envs.check import check_shapes
 from ..envs.contract import Env, mutate_levels, random_levels

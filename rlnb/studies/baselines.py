@@ -18,7 +18,7 @@ from ..analysis.statistics import FEW_SEEDS
 from ..envs.catalog import as_env
 from ..runs.run import Run
 from .comparable import Conditions
-from .records import Record
+from .opening import Record
 from .scores import Metric, score_of
 from ..utils.errors import CheckpointError
 

@@ -22,7 +22,7 @@ from ..envs.levels import LevelSet
 from ..runs.run import Run, config_of
 from ..storage.registry import built_ins
 from ..storage.serialization import describe, flat_description
-from .records import Record
+from .opening import Record
 from ..training.updater import make_updater
 from ..utils.arrays import row_bytes
 from ..utils.errors import CheckpointError

@@ -25,8 +25,7 @@ from ..storage.directory import Folder
 from .baselines import Baseline, baselines_of, require_random_levels
 from .comparable import SharedReturn, Yardstick, yardstick_of
 from .figures import Kind, plot_settings
-from .opening import open_runs
-from .records import name_of_part
+from .opening import name_of_part, open_runs
 from rlnb.studies.scores import (
     Labels,
     Metric,

@@ -31,11 +31,17 @@ from rlnb.studies.comparable import (
 )
 from .executors import Placement
 from .grid import PARTS, Setting, member_name
-from .members import Member, new_member
+from rlnb.studies.members import (
+    CallbackStopError,
+    Failures,
+    Member,
+    Until,
+    into_batches,
+    new_member,
+)
 from .scores import Metric, aligned, costs_of, metric_name, points_of, score_of
 from .space import Space
 from .trials import RUNGS, State, Trial, is_poor, next_point, rung_step
-from .vectorized import CallbackStopError, Failures, Until, into_batches
 from ..training.checkpointing import resuming_together
 from ..training.state import require_room
 from ..utils.errors import CheckpointError, suggest

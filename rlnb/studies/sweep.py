@@ -29,11 +29,9 @@ from rlnb.studies.comparable import (
 from .comparison import Comparison
 from .executors import Placement
 from .grid import Setting, as_seeds, expand, member_name
-from .members import Member, new_member
-from .opening import open_members
-from .records import Record
+from .members import Failures, Member, into_batches, new_member, usual_width
+from .opening import Record, open_members
 from .scores import Labels
-from .vectorized import Failures, into_batches, usual_width
 from ..training.checkpointing import resuming_together
 from ..training.state import require_room
 from ..utils.devices import Devices

@@ -25,12 +25,11 @@ from ..storage.directory import Folder
 from .comparable import TRAINING
 from .executors import Placement
 from .grid import MOST_RUNS, as_seeds
-from .members import Member
+from .members import Member, usual_width
 from .scores import Metric, score_of
 from .search import Search, default_metric, saved_budget
 from .space import Space, equal_budget
 from .trials import RUNGS, as_study, importances
-from .vectorized import usual_width
 from ..training.config import MOST_STEPS
 from ..training.state import require_room
 from ..utils.devices import lanes
