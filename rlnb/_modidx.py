@@ -67,6 +67,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'rlnb/analysis/decisions.py'),
                                          'rlnb.analysis.decisions.TracingPolicy.noted': ( 'api/analysis/decisions.html#tracingpolicy.noted',
                                                                                           'rlnb/analysis/decisions.py'),
+                                         'rlnb.analysis.decisions.TracingPolicy.of': ( 'api/analysis/decisions.html#tracingpolicy.of',
+                                                                                       'rlnb/analysis/decisions.py'),
                                          'rlnb.analysis.decisions._as_trace': ( 'api/analysis/decisions.html#_as_trace',
                                                                                 'rlnb/analysis/decisions.py'),
                                          'rlnb.analysis.decisions.episode_preferences': ( 'api/analysis/decisions.html#episode_preferences',

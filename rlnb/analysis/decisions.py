@@ -10,7 +10,7 @@ __all__ = ['Trace', 'TracingPolicy', 'trace', 'has_preferences', 'preferences_of
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,11 @@ class Trace(Trajectory):
 class TracingPolicy(Policy):
     """Acts as a `Policy` does, and adds what a `Trace` needs to the extras of each step."""
 
+    @classmethod
+    def of(cls, policy: Policy, **more: Any) -> Self:
+        """One that acts as `policy` does. `more` are the fields that a subclass adds."""
+        return cls(**{x.name: getattr(policy, x.name) for x in dataclasses.fields(Policy)}, **more)
+
     def decide(self, key: jax.Array, percept: Percept, memory: Any, mode: Mode) -> Decision:
         return self.noted(super().decide(key, percept, memory, mode), percept, memory)
 
@@ -84,7 +89,7 @@ def trace(
 
     With `frames`, their states can be drawn if the environment can be.
     """
-    tracing = policy if isinstance(policy, TracingPolicy) else TracingPolicy(**vars(policy))
+    tracing = policy if isinstance(policy, TracingPolicy) else TracingPolicy.of(policy)
     play = partial(
         rollout, episodes=episodes, greedy=greedy, seed=seed, head=head, max_steps=max_steps
     )

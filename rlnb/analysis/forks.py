@@ -167,8 +167,8 @@ def fork(
         if not is_legal(policy, episode, step, action):
             raise ValueError(f"The action {action} is illegal at step {step}.")
         actions[at] = _raw_action(policy.spaces.action, action)
-    forked = _Forked(
-        **vars(policy),
+    forked = _Forked.of(
+        policy,
         agent=policy,
         inputs=(percept.replace(obs=None), memory),
         at=np.int32(at),

@@ -19,8 +19,6 @@ import numpy as np
 from ..analysis.trajectories import rollout
 from ..core.options import checked
 from ..core.seeds import key_for
-from ..curricula.tasks import Tasks
-from ..envs.catalog import as_levels
 from ..envs.levels import LevelSet
 from .trackers import TensorBoard, TrackedRun, Tracker, WandB
 from ..training.config import RunConfig
@@ -197,8 +195,8 @@ def _stacked(rows: list[Media]) -> Media:
 def media_of(config: RunConfig, train_state: TrainState) -> Iterator[tuple[str, Media]]:
     """The videos and pictures of a run as it is now, by name."""
     env, policy = config.test_env, train_state.policy(config.components)
-    if isinstance(config.curriculum, Tasks) and config.env.has("render"):
-        tasks = as_levels(config.curriculum.levels)[:16]
+    if config.curriculum.tasks is not None and config.env.has("render"):
+        tasks = config.curriculum.tasks[:16]
         heads = range(len(tasks)) if config.learner.has_heads else None
         yield "tasks", film(config.env, policy, tasks, head=heads)
     draws = env.has("render")

@@ -8,6 +8,7 @@ names, so it also runs on f576771: start it with that checkout's Python.
 """
 
 import argparse
+import io
 import itertools
 import statistics
 import tempfile
@@ -94,7 +95,7 @@ def calls_of_a_run(env: Any, folder: Path, has_success: bool) -> Iterator[Call]:
     yield Call("episodes", lambda: run.episodes)
     yield Call("summary", run.summary)
     yield Call("diagnose", run.diagnose)
-    yield Call("plot, drawn", lambda: run.plot().canvas.draw())
+    yield Call("plot, as a PNG", lambda: run.plot().savefig(io.BytesIO()))
     yield Call("video, 1 episode", run.video)
     yield Call("player, 4 episodes", lambda: run.player().html())
     yield from player_frames("player, a frame of 40 episodes", run, 40)
@@ -134,7 +135,7 @@ def long_history(folder: Path) -> Iterator[Call]:
         yield Call(f"load, {rows:,} rows", lambda: rlnb.load(run.dir))
         yield Call(f"metrics, {rows:,} rows", lambda: run.metrics)
         yield Call(f"diagnose, {rows:,} rows", run.diagnose)
-        yield Call(f"plot, drawn, {rows:,} rows", lambda: run.plot().canvas.draw())
+        yield Call(f"plot, as a PNG, {rows:,} rows", lambda: run.plot().savefig(io.BytesIO()))
 
 
 def on_gymnasium(folder: Path) -> Iterator[Call]:
@@ -153,7 +154,7 @@ def a_sweep(folder: Path) -> Iterator[Call]:
     yield Call("sweep, 10 runs of 100 updates", train)
     sweep = train()
     yield Call("summary", sweep.summary)
-    yield Call("plot, drawn", lambda: sweep.plot().canvas.draw())
+    yield Call("plot, as a PNG", lambda: sweep.plot().savefig(io.BytesIO()))
 
 
 CASES = {x.__name__: x for x in (built_in, own, shipped, long_history, on_gymnasium, a_sweep)}

@@ -15,8 +15,6 @@ import pandas as pd
 
 from ...analysis.value_maps import GridMap, Poses, reachable_poses, value_iteration, value_map
 from ...core.options import checked
-from ...curricula.tasks import Tasks
-from ...envs.catalog import as_levels
 from ...envs.contract import Env
 from ...envs.grids.gridworlds import GridWorld
 from ...envs.grids.maze import Maze
@@ -159,5 +157,5 @@ def _fits(subject: Subject) -> bool:
 
 @register_view("values", fits=_fits, order=50)
 def _tab(subject: Subject, levels: LevelSet, **options: Any) -> View:
-    tasks = as_levels(subject.curriculum.levels) if isinstance(subject.curriculum, Tasks) else None
+    tasks = subject.curriculum.tasks
     return values_view(subject.env, subject.policies, levels, tasks, options.get("head"))
