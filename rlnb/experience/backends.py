@@ -6,18 +6,17 @@
 __all__ = ['collector_for', 'play_episodes']
 
 # %% ../../nbs/api/experience/backends.ipynb #f4175e79
+from typing import Any, cast
+
 import jax
 
 from ..core.learner import Mode
 from ..core.policy import Policy
-from ..envs.adapters.host import HostEnv
-from ..envs.adapters.vector import HostVectorEnv
 from ..envs.contract import Env
 from .collector import Episodes
 from .compiled_collector import CompiledCollector
 from .contract import Collector, EpisodeList
 from .host_collector import HostCollector
-from .vector_collector import VectorCollector
 
 
 def collector_for(env: Env, workers: int = 0, outcomes: tuple[str, ...] = ()) -> Collector:
@@ -25,12 +24,8 @@ def collector_for(env: Env, workers: int = 0, outcomes: tuple[str, ...] = ()) ->
 
     It reads the keys `outcomes` of each episode's last `info`, beside the environment's own.
     """
-    if isinstance(env, HostVectorEnv):
-        if workers:
-            raise ValueError(f"{env!r} steps its own environments, so it takes no workers.")
-        return VectorCollector(env, outcomes)
-    if isinstance(env, HostEnv):
-        return HostCollector(env, workers, outcomes)
+    if hasattr(type(env), "open_simulator"):
+        return HostCollector(cast(Any, env), workers, outcomes)
     if workers:
         raise ValueError(f"workers are for Gymnasium environments, and {env!r} is compiled.")
     return CompiledCollector(env, outcomes)
@@ -40,9 +35,9 @@ def play_episodes(
     env: Env,
     policy: Policy,
     key: jax.Array,
-    jobs: EpisodeList,
+    listed: EpisodeList,
     mode: Mode,
     outcomes: tuple[str, ...] = (),
 ) -> Episodes:
-    """The result of every job, in their order, as NumPy arrays."""
-    return collector_for(env, outcomes=outcomes).play_episodes(policy, key, jobs, mode)
+    """The result of every episode, in their order, as NumPy arrays."""
+    return collector_for(env, outcomes=outcomes).play_episodes(policy, key, listed, mode)

@@ -9,7 +9,7 @@ __all__ = ['block_size', 'CompiledCollector']
 import dataclasses
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from ..compiling.programs import compiled
 from ..compiling.redefinition import current_code
 from ..core.learner import Mode
 from ..core.masks import mask_fault, refuse_fault
+from ..core.normalizers import Normalizers
 from ..core.observations import first_misfit, worst_misfits
 from ..core.policy import Policy
 from ..core.seeds import key_for, split_key
@@ -43,7 +44,9 @@ from rlnb.experience.contract import (
     EpisodeList,
     Outcomes,
     Recording,
+    Result,
     first_episodes,
+    padded_size,
     to_numpy,
 )
 from .queue import LevelQueue
@@ -54,14 +57,21 @@ from ..utils.threads import in_parallel
 from ..utils.trees import concatenate, count_rows, select, take
 
 # %% ../../nbs/api/experience/compiled_collector.ipynb #445a4489
-def block_size(jobs: int) -> int:
+def block_size(count: int) -> int:
     """How many environments to step at once: enough to fit a CPU's cache, or to fill a GPU."""
-    return min(jobs, 128 if on_cpu() else accelerator_block())
+    return min(count, 128 if on_cpu() else accelerator_block())
+
+
+def _padded(tree: Any) -> Any:
+    """NumPy arrays whose last row is repeated up to their `padded_size`."""
+    count = count_rows(tree)
+    return take(jax.device_get(tree), np.arange(padded_size(count)).clip(max=count - 1))
 
 # %% ../../nbs/api/experience/compiled_collector.ipynb #789fd75e
 class _Play(struct.PyTreeNode):
     actors: Actors
-    """Their labels are their jobs. A label beyond the last job is an idle environment."""
+    """Their labels number their episodes. One of `count` or more is an idle environment."""
+    count: jax.Array
     results: Episodes
     steps: jax.Array
     fault: jax.Array
@@ -75,50 +85,64 @@ def _refuse_misfits(env: Env, worst: Any) -> None:
         raise ValueError(message)
 
 
-def _begin_jobs(
-    env: Env, policy: Policy, key: jax.Array, jobs: EpisodeList, numbers: jax.Array
+def _begin_episodes(
+    env: Env, policy: Policy, key: jax.Array, listed: EpisodeList, numbers: jax.Array
 ) -> Actors:
-    known = jnp.minimum(numbers, len(jobs.rows) - 1)
-    return begin(env, policy, key, take(jobs.levels, jobs.rows[known]), jobs.tasks[known], numbers)
+    known = jnp.minimum(numbers, len(listed.rows) - 1)
+    return begin(
+        env, policy, key, take(listed.levels, listed.rows[known]), listed.tasks[known], numbers
+    )
 
 
 @compiled.quickly
-def _start_jobs(
+def _start_episodes(
     env: Env,
     policy: Policy,
     key: jax.Array,
-    jobs: EpisodeList,
+    listed: EpisodeList,
     mode: Mode,
     outcomes: tuple[str, ...],
+    count: Any,
 ) -> _Play:
-    count = len(jobs.rows)
-    actors = _begin_jobs(env, policy, key, jobs, jnp.arange(block_size(count), dtype=jnp.int32))
+    size = len(listed.rows)
+    actors = _begin_episodes(
+        env, policy, key, listed, jnp.arange(block_size(size), dtype=jnp.int32)
+    )
     shapes = jax.eval_shape(lambda: advance(env, policy, key, actors, mode, outcomes=outcomes)[2])
-    results = jax.tree.map(lambda x: jnp.zeros(count, x.dtype), shapes)
+    results = jax.tree.map(lambda x: jnp.zeros(size, x.dtype), shapes)
     worst = worst_misfits(env.observation_space, actors.percept.obs)
-    return _Play(actors, results, jnp.int32(0), jnp.int32(0), worst)
+    return _Play(actors, count, results, jnp.int32(0), jnp.int32(0), worst)
 
 
 @compiled
-def _play_jobs(
-    env: Env, policy: Policy, key: jax.Array, jobs: EpisodeList, mode: Mode, play: _Play, steps: Any
+def _play_episodes(
+    env: Env,
+    policy: Policy,
+    key: jax.Array,
+    listed: EpisodeList,
+    mode: Mode,
+    play: _Play,
+    steps: Any,
 ) -> _Play:
-    count, until, names = len(jobs.rows), play.steps + steps, tuple(play.results.outcomes)
+    count, until, names = play.count, play.steps + steps, tuple(play.results.outcomes)
 
     def step(play: _Play) -> _Play:
         step_key, reset_key = jax.random.split(jax.random.fold_in(key, play.steps))
         actors, steps, episodes = advance(env, policy, step_key, play.actors, mode, outcomes=names)
         fault = jnp.maximum(play.fault, mask_fault(steps.mask, steps.action))
         worst = jnp.maximum(play.misfits, worst_misfits(env.observation_space, steps.obs))
-        episodes = cut_short(episodes, jobs.max_steps)
+        episodes = cut_short(episodes, listed.max_steps)
         done = episodes.ended & (actors.label < count)
-        rows = jnp.where(done, actors.label, count)
+        rows = jnp.where(done, actors.label, len(listed.rows))
         results = jax.tree.map(
             lambda a, x: a.at[rows].set(x, mode="drop", unique_indices=True), play.results, episodes
         )
         numbers = actors.label.max() + jnp.cumsum(done, dtype=jnp.int32)
-        fresh = _begin_jobs(env, policy, reset_key, jobs, jnp.where(done, numbers, actors.label))
-        return _Play(select(episodes.ended, fresh, actors), results, play.steps + 1, fault, worst)
+        fresh = _begin_episodes(
+            env, policy, reset_key, listed, jnp.where(done, numbers, actors.label)
+        )
+        actors = select(episodes.ended, fresh, actors)
+        return _Play(actors, count, results, play.steps + 1, fault, worst)
 
     def busy(play: _Play) -> Any:
         return (play.steps < until) & (play.actors.label < count).any()
@@ -205,18 +229,19 @@ def _record(env: Env, policy: Policy, key: jax.Array, actors: Actors, mode: Mode
 
 
 def _pieces(
-    env: Env, policy: Policy, jobs: EpisodeList, mode: Mode, seed: int
+    env: Env, policy: Policy, listed: EpisodeList, mode: Mode, seed: int
 ) -> Iterator[Recording]:
     """Transitions, and the states after them. The first piece has the first states too."""
-    key, jobs = key_for(seed, "trajectories"), jax.device_get(jobs)
-    actors = _begin(env, policy, key, take(jobs.levels, jobs.rows), jobs.tasks)
+    key, listed = key_for(seed, "trajectories"), jax.device_get(listed)
+    actors = _begin(env, policy, key, *_padded((take(listed.levels, listed.rows), listed.tasks)))
+    wanted = np.s_[:, : len(listed.rows)]
     before = [take(to_numpy(actors.env_state), None)]
     for number in itertools.count(1):
         actors, piece = _record(env, policy, key_for(seed, "trajectories", number), actors, mode)
         steps, states, faults, worst = to_numpy(piece)
         refuse_fault(faults.max())
         _refuse_misfits(env, worst.max(0))
-        yield Recording(steps, concatenate([*before, states]))
+        yield take(Recording(steps, concatenate([*before, states])), wanted)
         before = []
 
 # %% ../../nbs/api/experience/compiled_collector.ipynb #055a4015
@@ -234,6 +259,14 @@ class CompiledCollector:
         levels, labels = queue.at(0)
         return begin(self.env, policy, key, levels, task, labels)
 
+    def bind(self, function: "compiled[..., Result]", *fixed: Any) -> Callable[..., Result]:
+        """The plain function, since the caller is compiled as a whole."""
+        return partial(function.function, *fixed)
+
+    def resume(self, actors: Actors, normalizers: Normalizers, any_level: bool) -> Normalizers:
+        """There is nothing to do, since `actors` holds the environments' states."""
+        return normalizers
+
     def collect(
         self,
         policy: Policy,
@@ -249,22 +282,26 @@ class CompiledCollector:
         )
 
     def play_episodes(
-        self, policy: Policy, key: jax.Array, jobs: EpisodeList, mode: Mode
+        self, policy: Policy, key: jax.Array, listed: EpisodeList, mode: Mode
     ) -> Episodes:
-        env = self.env
+        env, count = self.env, len(listed.rows)
         start_key, play_key = split_key(key)
-        pacer, jobs = Pacer(), jax.device_put(jobs)
+        rows, tasks = _padded((listed.rows, listed.tasks))
+        listed = listed.replace(levels=_padded(listed.levels), rows=rows, tasks=tasks)
+        pacer, listed = Pacer(), jax.device_put(listed)
         with current_code():
-            play = _start_jobs(env, policy, start_key, jobs, mode, self.outcomes)
-            while (busy := np.asarray(play.actors.label) < len(jobs.rows)).any():
-                if jobs.max_steps is None:
+            play = _start_episodes(
+                env, policy, start_key, listed, mode, self.outcomes, np.int32(count)
+            )
+            while (busy := np.asarray(play.actors.label) < count).any():
+                if listed.max_steps is None:
                     require_ending(env, np.asarray(play.actors.episode_length)[busy].max())
                 began, steps = time.perf_counter(), min(pacer.size, LONGEST_EPISODE)
-                play = _play_jobs(env, policy, play_key, jobs, mode, play, np.int32(steps))
+                play = _play_episodes(env, policy, play_key, listed, mode, play, np.int32(steps))
                 refuse_fault(jax.block_until_ready(play).fault)
                 _refuse_misfits(env, play.misfits)
                 pacer.record(steps, time.perf_counter() - began)
-        results: Episodes = jax.device_get(play.results)
+        results: Episodes = take(jax.device_get(play.results), slice(count))
         return results
 
     def count_wins(self, policy: Policy, key: jax.Array, levels: Any, steps: int) -> Outcomes:
@@ -285,21 +322,21 @@ class CompiledCollector:
         self,
         policy: Policy,
         seed: int,
-        jobs: EpisodeList,
+        listed: EpisodeList,
         mode: Mode,
         *,
         max_steps: int,
         frames: bool,
     ) -> list[Recording]:
         with current_code():  # Any state can be rendered later, so `frames` changes nothing.
-            return first_episodes(_pieces(self.env, policy, jobs, mode, seed), max_steps)
+            return first_episodes(_pieces(self.env, policy, listed, mode, seed), max_steps)
 
     def record_random(self, seed: int, count: int, repeat: int, max_steps: int) -> list[Transition]:
         levels = random_levels(self.env, key_for(seed, "levels"), count)
         rows = np.arange(count, dtype=np.int32)
-        jobs = EpisodeList(self.env.accept_levels(levels), rows, np.full_like(rows, -1))
+        listed = EpisodeList(self.env.accept_levels(levels), rows, np.full_like(rows, -1))
         policy = random_policy(self.env.spaces, repeat)
-        played = self.record(policy, seed, jobs, "sample", max_steps=max_steps, frames=False)
+        played = self.record(policy, seed, listed, "sample", max_steps=max_steps, frames=False)
         return [episode.steps for episode in played]
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ import pandas as pd
 from ..analysis.evaluation import evaluate
 from ..core.policy import Policy
 from ..curricula.contract import Buffer
-from ..envs.adapters.host import RenderError
+from ..envs.adapters.facts import RenderError
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..utils.files import PathLike

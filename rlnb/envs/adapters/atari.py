@@ -67,6 +67,12 @@ _RANGES: dict[str, tuple[float, float]] = {
 }
 
 # %% ../../../nbs/api/envs/adapters/atari.ipynb #6e5e0b9b
+class _Screens(VectorSimulator):
+    def draw(self) -> np.ndarray:
+        frame = np.atleast_3d(self.obs[0, -1])
+        return np.array(np.broadcast_to(frame, (*frame.shape[:2], 3)))
+
+
 class Atari(HostVectorEnv):
     """An Atari game, with the keywords of `ale_py.AtariVectorEnv` as its `arguments`."""
 
@@ -96,9 +102,10 @@ class Atari(HostVectorEnv):
     def factory(self, drawing: bool = False) -> Callable[..., Any]:
         return partial(_make, str(self.source), dict(self.arguments))
 
-    def picture(self, simulator: VectorSimulator) -> np.ndarray:
-        frame = np.atleast_3d(simulator.obs[0, -1])
-        return np.array(np.broadcast_to(frame, (*frame.shape[:2], 3)))
+    def open_simulator(
+        self, count: int, workers: int = 0, drawing: bool = False
+    ) -> VectorSimulator:
+        return _Screens(self.facts, count, self.factory())
 
     def shape_rewards(self, shared: Any, steps: Transition) -> tuple[Any, jax.Array]:
         clips = dict(self.arguments).get("reward_clipping", True)

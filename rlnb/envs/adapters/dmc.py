@@ -22,7 +22,6 @@ import numpy as np
 
 from ...core.options import Options, option
 from .host import HostEnv
-from .instances import Simulators, Workers
 from rlnb.envs.pixels.backgrounds import (
     checked_background,
     generated_video,
@@ -197,8 +196,8 @@ class DMC(HostEnv):
             vars(self)["_frames"] = read_video(str(self.background), self.size)
         return partial(_distracted, self, vars(self).get("_frames"))
 
-    def simulators(self, workers: int = 0, drawing: bool = False) -> Simulators:
-        return Workers(self.factory(), workers) if workers else Simulators(self.factory())
+    def worker_factory(self) -> Callable[[], Any]:
+        return self.factory()
 
     def __repr__(self) -> str:
         options = Options.__repr__(self).partition(",")[2].strip()

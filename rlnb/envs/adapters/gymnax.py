@@ -7,7 +7,7 @@ __all__ = ['GymnaxEnv', 'from_name']
 
 # %% ../../../nbs/api/envs/adapters/gymnax.ipynb #a995f884
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -55,15 +55,14 @@ class GymnaxEnv(Options, Env):
 
     name: str = option(kw_only=False)
     arguments: tuple[Any, ...] = ()
-    names_other_code: ClassVar[bool] = True
 
     def validate(self) -> None:
-        _made[Static(self)] = _make(self.name, dict(self.arguments))
+        if Static(self) not in _made:
+            _made[Static(self)] = _make(self.name, dict(self.arguments))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if Static(self) not in _made:
-            self.validate()
+        self.validate()
 
     @property
     def observation_space(self) -> Any:

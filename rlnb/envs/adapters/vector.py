@@ -8,9 +8,8 @@ __all__ = ['HostVectorEnv', 'from_vector']
 # %% ../../../nbs/api/envs/adapters/vector.ipynb #d12a1cef
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 from gymnasium.vector.utils import batch_space
 
@@ -19,7 +18,6 @@ from rlnb.envs.adapters.facts import (
     UNSEEDED,
     WHOLE_GAMES,
     Facts,
-    RenderError,
     comes_from,
     envpool_config,
     numbers,
@@ -36,9 +34,12 @@ from .host import HostEnv
 from rlnb.envs.adapters.vector_simulator import (
     VectorSimulator,
     holds_envs,
+    made,
     overwritten,
+    reset_seed,
     resets_of,
     said_mode,
+    vector_mask_source,
 )
 from ..contract import Env
 from ...utils.status import warn
@@ -98,32 +99,26 @@ def _most_rows(envs: Any) -> int:
 class HostVectorEnv(HostEnv):
     """An environment whose instances are the rows of one vector environment."""
 
+    is_vector: ClassVar[bool] = True
+
     def examine(self) -> Facts:
-        spare = VectorSimulator(self.factory(), 2, None, "by mask")
-        with same_global_generators(), closing(spare):
-            spare.open(0)
-            envs, is_ale = spare.envs, comes_from(spare.envs.unwrapped, "ale_py")
-            spaces = envs.single_observation_space, envs.single_action_space
-            spare.space = readable(spaces[0])[0]
-
-            def masks() -> Any:
-                spare.start(0)
-                return spare.mask_source()
-
-            facts = spaces_of(
-                *spaces,
-                (lambda: None) if is_ale else masks,
-                lambda seed: spare.envs.reset(seed=2 * seed)[0],
-            )
-            envs = spare.envs
-            facts = facts._replace(
-                draws=envs.render_mode == "rgb_array",
-                resets=resets_of(envs),
-                most_instances=_most_rows(envs),
-                refusal=self.fault(envs) or facts.refusal,
-            )
+        with same_global_generators():
+            with closing(made(self.factory(), 2, 0)) as envs:
+                is_ale = comes_from(envs.unwrapped, "ale_py")
+                facts = spaces_of(
+                    envs.single_observation_space,
+                    envs.single_action_space,
+                    lambda: None if is_ale else vector_mask_source(envs),
+                    lambda seed: envs.reset(seed=2 * seed)[0],
+                )
+                facts = facts._replace(
+                    draws=envs.render_mode == "rgb_array",
+                    resets=resets_of(envs),
+                    most_instances=_most_rows(envs),
+                    refusal=self.fault(envs) or facts.refusal,
+                )
             if not (is_ale or facts.refusal):
-                self._name_unseeded(spare, facts)
+                self._name_unseeded(facts)
         return facts
 
     def fault(self, envs: Any) -> str | None:
@@ -136,13 +131,15 @@ class HostVectorEnv(HostEnv):
             )
         return fault
 
-    def _name_unseeded(self, spare: VectorSimulator, facts: Facts) -> None:
+    def _name_unseeded(self, facts: Facts) -> None:
         """Each use makes a new vector, so new ones must agree."""
         actions = some_actions(batch_space(facts.spaces.action, 2), 0 if facts.spaces.masked else 3)
-        seed, openings = None if comes_from(spare.envs.unwrapped, "envpool") else 0, []
+        openings = []
         for _ in range(3):
-            spare.open(0)
-            openings.append(opening(spare.envs, spare.space, actions, seed))
+            with closing(made(self.factory(), 2, 0)) as envs:
+                openings.append(
+                    opening(envs, facts.spaces.observation, actions, reset_seed(envs, 0))
+                )
         if unseeded(openings, []):
             warn(
                 f"{self!r} {UNSEEDED['reset']}, or draws its problem in __init__, so neither a run "
@@ -156,22 +153,10 @@ class HostVectorEnv(HostEnv):
             raise TypeError(f"A vector environment is made by a function, not by {self.source!r}.")
         return super().factory()
 
-    def simulator(self, count: int) -> VectorSimulator:
-        """A new simulator of `count` rows, which the caller starts and closes."""
-        return VectorSimulator(self.factory(), count, self.observation_space, self.facts.resets)
-
-    def picture(self, simulator: VectorSimulator) -> np.ndarray:
-        """The picture of the simulator's first row."""
-        try:
-            pictures = simulator.envs.render()
-            return np.array(pictures if np.ndim(pictures[0]) == 2 else pictures[0], np.uint8)
-        except Exception as error:
-            raise RenderError(f"The environment could not draw itself: {error}") from error
-
-    def render_level(self, level: Any) -> np.ndarray:
-        with closing(self.simulator(1)) as simulator:
-            simulator.start(int(level))
-            return self.picture(simulator)
+    def open_simulator(
+        self, count: int, workers: int = 0, drawing: bool = False
+    ) -> VectorSimulator:
+        return VectorSimulator(self.facts, count, self.factory())
 
     @property
     def replays_levels(self) -> bool:
