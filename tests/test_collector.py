@@ -12,12 +12,17 @@ import rlnb
 from rlnb.core.seeds import key_for
 from rlnb.envs.adapters.host import HostEnv
 from rlnb.experience.transforms import Transform, Transformed
-from rlnb.training.update import FAULTS, Components, create_train_state
-from rlnb.training.updater import make_updater
+from rlnb.training.update import (
+    FAULTS,
+    Components,
+    compiled_updates,
+    create_train_state,
+    run_updates,
+)
 from rlnb.utils.arrays import from_named, to_named
 
 
-def test_only_the_choice_of_back_end_asks_whether_an_environment_is_on_the_host():
+def test_no_code_asks_for_an_adapter_by_name():
     package = Path(rlnb.__file__).parent
     question = re.compile(
         r"(isinstance|issubclass)\([^:]*\b(HostEnv|HostVectorEnv|DMC|Atari|HostCollector)\b"
@@ -27,7 +32,7 @@ def test_only_the_choice_of_back_end_asks_whether_an_environment_is_on_the_host(
         for path in package.rglob("*.py")
         if question.search(path.read_text(encoding="utf-8"))
     }
-    assert asking == {"experience/backends.py"}
+    assert not asking
 
 
 class Witness(rlnb.Learner):
@@ -62,7 +67,8 @@ def train(env, *transforms, state=None, first=0, count=3):
     parts = Components(env, Witness(num_envs=2, rollout_steps=3), rlnb.Uniform(), transforms)
     state = state or create_train_state(parts, key_for(0, "start"))
     keys, progress = key_for(0, "update", first + np.arange(3)), np.zeros(3, np.float32)
-    return make_updater(env)(parts, state, keys, progress, np.int32(count))[:2]
+    update = run_updates if isinstance(env, HostEnv) else compiled_updates
+    return update(parts, state, keys, progress, np.int32(count))[:2]
 
 
 @pytest.mark.parametrize("on_host", [False, True])

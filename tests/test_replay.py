@@ -159,7 +159,7 @@ def test_no_program_of_an_update_has_room_for_a_second_buffer():
         np.zeros(2),
         2,
     )
-    programs = [jax.jit(run_updates.function).lower(*arguments)]
+    programs = [jax.jit(run_updates).lower(*arguments)]
     for table in (state.learner.replay.obs, state.learner.replay.columns):
         rows = np.zeros((1, 1), np.int32), np.zeros((1, table.room), np.int32), table.new
         programs.append(

@@ -123,7 +123,7 @@ def test_shapes_and_gymnasium_environments_run_apart_with_their_own_bits(tmp_pat
     for number, (env, member) in enumerate(zip(grid["env"], study.runs, strict=True)):
         alone = rlnb.Run(env, SMALL, steps=64, seed=5).train(progress=False)
         assert_same_run(member, alone, tmp_path / str(number))
-    assert not study.runs[1]._trainer.updater.close.alive
+    assert study.runs[1]._trainer.collector._training is None
     assert study.extend(16).train(progress=False).step == 2 * 80
 
 

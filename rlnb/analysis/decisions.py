@@ -26,7 +26,7 @@ from ..core.learner import Decision, Mode, Percept
 from ..core.options import checked
 from ..core.policy import Policy
 from ..core.spaces import to_env_action
-from ..envs.adapters.host import RenderError
+from ..envs.adapters.facts import RenderError
 from ..envs.contract import Env
 from ..learners.on_policy.actor_critic import ActorCriticLearner
 from ..utils.trees import concatenate, take

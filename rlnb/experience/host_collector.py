@@ -133,7 +133,8 @@ class HostCollector:
             self._lengths = actors.episode_length
             if np.any(actors.episode_length):
                 announce(
-                    "The episodes in progress start afresh: a Gymnasium environment cannot be saved."
+                    "The episodes in progress start afresh: a Gymnasium environment cannot be "
+                    "saved."
                 )
         return self._training
 

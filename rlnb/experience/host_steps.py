@@ -57,7 +57,7 @@ class HostSteps(NamedTuple):
 
 
 class Restarts(struct.PyTreeNode):
-    """How a rollout begins: the rows that are `due` start an episode with `obs`, `mask` and `label`."""
+    """How a rollout begins: the rows that are `due` start with `obs`, `mask` and `label`."""
 
     spaces: Spaces = struct.field(pytree_node=False)
     task: Any
@@ -98,8 +98,8 @@ def as_rollout(
 
     def step(actors: Actors, x: HostSteps) -> tuple[Actors, Any]:
         outcomes = tuple(x.step.info or ())
-        actors, *made = record(space, actors, x.decision, x.step, outcomes, x.next_mask)
-        return renew(actors, made[1].ended, x.obs, x.mask, x.label), made
+        actors, made, episodes = record(space, actors, x.decision, x.step, outcomes, x.next_mask)
+        return renew(actors, episodes.ended, x.obs, x.mask, x.label), (made, episodes)
 
     actors = actors.replace(percept=actors.percept.replace(task=task))
     actors = renew(actors, first.due, first.obs, first.mask, first.label)
@@ -190,7 +190,7 @@ class Stepper:
         task: Any,
         restart: Any,
     ) -> tuple[Actors, Rollout, Episodes]:
-        """`length` steps. If `actors` has more rows than the simulator, the rest repeat its last."""
+        """`length` steps. Any rows of `actors` beyond the simulator's repeat its last."""
         bits = self.bindings.bind(_key_bits, length)(key)
         queue, self._task = jax.tree.map(np.asarray, queue), np.full(self.count, task, np.int32)
         width, due = len(actors.label), np.full(self.count, restart, bool) | (not self._begun)
@@ -219,7 +219,8 @@ class Stepper:
         for key in bits:
             empty = mask is not None and not mask.any(-1).all()
             legal = or_any(self.spaces.action, mask) if empty else mask
-            percept = Percept(obs, self._start, self._reward, self._task, legal)
+            seen: Any = obs, self._start, self._reward, self._task, legal
+            percept = Percept(*seen)
             inputs = key, percept if self._padding is None else take(percept, self._padding)
             decide = decide or self.bindings.bind(_decide, policy, mode, ByteLayout(inputs))
             output, layout, *memories = decide(pack_on_host(inputs), self._memory)
@@ -310,11 +311,12 @@ class Stepper:
                     )
         return values
 
-    def _as_steps(self, obs: Any, results: np.ndarray) -> Step:
+    def _as_steps(self, obs: Any, results: Any) -> Step:
         reward, terminated, truncated, success, *outcomes = results.swapaxes(0, 1)
         unsaid = np.isnan(success)
         self.reports_success |= not unsaid.all()
-        success = np.where(unsaid, np.float32(0), success) if self.reports_success else success
+        if self.reports_success:
+            success[unsaid] = 0
         info = dict(zip(self.outcomes, outcomes, strict=True)) or None
         return Step(obs, reward, terminated > 0, truncated > 0, success, info)
 

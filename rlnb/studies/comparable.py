@@ -19,11 +19,11 @@ from ..core.seeds import key_for
 from ..curricula.contract import Curriculum
 from ..envs.contract import Env, random_levels
 from ..envs.levels import LevelSet
+from ..experience.backends import collector_for
 from ..runs.run import Run, config_of
 from ..storage.registry import built_ins
 from ..storage.serialization import describe, flat_description
 from .opening import Record
-from ..training.updater import make_updater
 from ..utils.arrays import row_bytes
 from ..utils.errors import CheckpointError
 
@@ -184,7 +184,7 @@ def evaluation_for(
     """
     chosen = any(arguments.get(x) is not None for x in ("eval_every", "eval_levels"))
     env, steps = arguments["env"], int(arguments["steps"])
-    longest, compiled = env.longest_episode(), make_updater(env).batchable
+    longest, compiled = env.longest_episode(), collector_for(env).traceable
     if chosen or arguments.get("eval_random_levels") == 0 or not (compiled or longest):
         return {}
     times = 10 if compiled else min(max(steps // (EPISODES * longest), 1), 10)

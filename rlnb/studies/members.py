@@ -20,7 +20,7 @@ from ..training.best import has_reached_target
 from ..training.session import Session
 from ..training.trainer import Trainer
 from rlnb.training.update import (
-    run_updates,
+    compiled_updates,
 )
 from ..utils.devices import lanes, on_cpu
 from ..utils.errors import NonFiniteError
@@ -46,7 +46,7 @@ class Member(NamedTuple):
     @property
     def trains_alone(self) -> bool:
         """Whether its updates cannot be vmapped with those of other runs."""
-        return not self.trainer.updater.batchable or self.trainer.mesh is not None
+        return not self.trainer.collector.traceable or self.trainer.mesh is not None
 
     def new_sink(self) -> EventDispatcher:
         """The event sink for one call of `train`."""
@@ -94,7 +94,9 @@ def into_batches(
     groups: dict[Hashable, list[Member]] = defaultdict(list)
     for member in members:
         parts = member.trainer.config.components
-        groups[id(member) if member.trains_alone else run_updates.signature(parts)].append(member)
+        groups[id(member) if member.trains_alone else compiled_updates.signature(parts)].append(
+            member
+        )
     batches = []
     for group in groups.values():
         even = math.ceil(len(group) / math.ceil(len(group) / most))
@@ -131,7 +133,7 @@ def _train(batches: Sequence[MemberGroup], until: Until, watch: Watch, failures:
                 or run.name in failures
                 or trainer.config.workers
             ):
-                trainer.updater.release()  # Or else the simulators of all members would pile up.
+                trainer.collector.close()  # Or else the simulators of all members would pile up.
 
 
 def train_batches(

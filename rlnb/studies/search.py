@@ -349,7 +349,7 @@ class Search:
                     if isinstance(metric, str):
                         trial.curve = _mean_curve(runs[number], metric)
                     for member in self._running.pop(number):
-                        member.trainer.updater.release()
+                        member.trainer.collector.close()
         return raised
 
     def _verdict(self, trial: Trial) -> State:

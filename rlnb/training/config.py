@@ -21,10 +21,10 @@ from ..envs.catalog import as_env, as_levels
 from ..envs.check import check_shapes
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
+from ..experience.backends import collector_for
 from ..experience.transforms import Transform
 from ..storage.serialization import Arrays, flat_description, rebuild_options
 from .update import Components
-from .updater import make_updater
 from ..utils.files import PathLike
 from ..utils.memory import require_memory
 from ..utils.trees import count_bytes
@@ -70,8 +70,8 @@ class RunConfig(Options):
     """Whether images are read as the first release read them. Its saves set this if they differ."""
 
     def validate(self) -> None:
-        updater = make_updater(self.env, self.workers)  # Refuses workers that cannot be used.
-        if self.lagged_refresh and not updater.batchable:
+        collector = collector_for(self.env, self.workers)  # Refuses workers that cannot be used.
+        if self.lagged_refresh and not collector.traceable:
             raise ValueError(f"lagged_refresh is for compiled environments, not {self.env!r}.")
         if self.lagged_refresh and not self.curriculum.refresh_period(self.env, self.learner):
             raise ValueError(

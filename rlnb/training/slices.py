@@ -10,6 +10,7 @@ import dataclasses
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -21,6 +22,7 @@ from .staging import bases_of
 from rlnb.training.update import (
     Report,
     TrainState,
+    compiled_updates,
     fetch_reports,
     member_of,
     run_together,
@@ -86,16 +88,18 @@ class Slice:
 
         It starts to compile, and with `wait` finishes.
         """
-        if not self._trainer.updater.batchable or self._trainer.mesh is not None:
+        if not self._trainer.collector.traceable or self._trainer.mesh is not None:
             return False
-        program: Any = run_updates if len(self._places) == 1 else run_together
+        program: Any = compiled_updates if len(self._places) == 1 else run_together
         arguments = self._arguments(0)
         if wait:
             program.prepare(*arguments)
         return bool(program.is_pure(*arguments))
 
     def _update(self, count: int) -> tuple[list[TrainState], list[Report]]:
-        update: Any = self._trainer.updater if len(self._places) == 1 else run_together
+        update: Any = compiled_updates if len(self._places) == 1 else run_together
+        if not (collector := self._trainer.collector).traceable:
+            update = partial(run_updates, collector=collector)
         state, reports, made = update(*self._arguments(count))
         states, each = [state], [fetch_reports(reports, int(made))]
         if len(self._places) > 1:
@@ -121,7 +125,7 @@ class Slice:
                 self.errors = {n: self._error(n, reports[n], count) for n in faulty}
                 if count == 0:
                     return
-                if self._trainer.updater.batchable:  # Another kind returns its last good state.
+                if self._trainer.collector.traceable:  # Another kind returns its last good state.
                     states = self._update(count)[0]
             self._states, self._made = states, self._made + count
             self._seconds += time.perf_counter() - began

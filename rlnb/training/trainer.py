@@ -12,6 +12,7 @@ import numpy as np
 
 from ..core.policy import Policy
 from ..curricula.contract import Buffer
+from ..experience.backends import collector_for
 from ..experience.tables import HostTable
 from ..storage.buffers import state_to_named
 from ..storage.directory import Folder
@@ -23,7 +24,6 @@ from .config import RunConfig
 from .staging import Staging
 from .state import RunState
 from .update import TrainState
-from .updater import make_updater
 from rlnb.utils.devices import (
     Devices,
     all_gather,
@@ -52,11 +52,12 @@ class Trainer(CheckpointManager):
         super().__init__(config, run_state, folder, revision)
         self.mesh = as_mesh(devices)
         self.writes = leads(self.mesh)
-        self.updater, self.pacer = make_updater(config.env, config.workers), Pacer()
+        self.collector = collector_for(config.env, config.workers, config.outcomes)
+        self.pacer = Pacer()
         with placed_on(self.mesh):
             longest = schedule.most_updates(config)
         self.staging = Staging(
-            config.learner.rollout_steps, longest, stepwise=not self.updater.batchable
+            config.learner.rollout_steps, longest, stepwise=not self.collector.traceable
         )
         self.buffer_history = BufferHistory(config, run_state.counters.step)
         self.last_video = run_state.counters.step
@@ -67,11 +68,11 @@ class Trainer(CheckpointManager):
         """Whether the state came without its optimiser and replay buffer."""
         env, envs = config.env, config.learner.num_envs
         several = self.mesh is not None and self.mesh.size > 1
-        if several and not self.updater.batchable:
+        if several and not self.collector.traceable:
             raise ValueError(
                 f"Several devices are for compiled environments. For {env!r}, use workers."
             )
-        sharded = self.mesh is not None and self.updater.batchable
+        sharded = self.mesh is not None and self.collector.traceable
         if sharded and nodes_of(HostTable, run_state.train_state.learner):
             raise ValueError(
                 "Several devices cannot share a replay buffer in host memory. Leave out devices, "
