@@ -109,6 +109,8 @@ def test_a_buffer_keeps_raw_observations_and_samples_them_as_the_policy_reads_th
     wanted = (raw - raw.mean()) / raw.std()
     for found in (batch.obs, batch.next_obs):
         assert np.abs(np.asarray(found) - wanted).min(1).max() < 0.01 and np.std(found) > 0.8
+    windows = jax.jit(lambda: replay.sequences(jax.random.key(0), 32, 2))()
+    assert np.abs(np.reshape(windows.obs, (-1, 1)) - wanted).min(1).max() < 0.01
     assert np.allclose(policy.act([[999.5], [1000.5]])[0], [[-0.5], [0.5]], atol=0.15)
 
 

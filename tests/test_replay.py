@@ -163,7 +163,7 @@ def test_no_program_of_an_update_has_room_for_a_second_buffer():
     for table in (state.learner.replay.obs, state.learner.replay.columns):
         rows = np.zeros((1, 1), np.int32), np.zeros((1, table.room), np.int32), table.new
         programs.append(
-            jax.jit(tables._scatter.function, donate_argnums=0).lower(table.base.arrays, *rows)
+            jax.jit(tables.write_rows.function, donate_argnums=0).lower(table.base.arrays, *rows)
         )
     for sizes in (x.compile().memory_analysis() for x in programs):
         new = sizes.output_size_in_bytes - sizes.alias_size_in_bytes

@@ -29,6 +29,7 @@ _FEW_BYTES = 2**22
 
 
 def _differ(one: Any, other: Any, axes: int = 1) -> jax.Array:
+    """Whether two pytrees of observations differ anywhere, keeping the first `axes` axes."""
     flags = jax.tree.map(lambda a, b: (a != b).reshape(*a.shape[:axes], -1).any(-1), one, other)
     return jnp.stack(jax.tree.leaves(flags)).any(0)
 
@@ -48,7 +49,13 @@ def _columns(spaces: Spaces, *shape: int) -> dict[str, jax.Array]:
 
 def _as_transition(obs: Any, columns: dict[str, Any], next_obs: Any = None) -> Transition:
     fields = {name: columns[name] for name in _COLUMNS}
-    return Transition(obs=obs, next_obs=next_obs, next_mask=columns.get("next_mask"), **fields)
+    fields |= {name: columns.get(name) for name in ("next_mask", "extras")}
+    return Transition(obs=obs, next_obs=next_obs, **fields)
+
+
+def _final_period(length: int, num_envs: int) -> int:
+    """A slot for every step, and a multiple of 8 so that the ring can double up to it."""
+    return 8 * (length * num_envs // 8 + 1)  # Saved slots count modulo this.
 
 # %% ../../nbs/api/experience/replay.ipynb #c358ea7b
 class Replay(Store):
@@ -103,6 +110,7 @@ class Replay(Store):
         short_episodes: bool = False,
         masks: bool = False,
         normalized: bool = False,
+        extras: Any = None,
     ) -> Self:
         """An empty buffer of transitions.
 
@@ -117,18 +125,30 @@ class Replay(Store):
                 transition whose `next_obs` was lost comes back with a reward of NaN.
             masks: Keeps each step's `next_mask` too, which Q targets need.
             normalized: Keeps `normalizers`, for a learner with `normalize_obs`.
+            extras: Keeps each step's `Transition.extras` too. This is one step's, of one
+                environment: a pytree of arrays that gives their shapes and dtypes.
         """
         shape = (parts, -(-capacity // num_envs), num_envs)
-        period, count = _final_period(*shape[1:]), jnp.zeros(parts, jnp.int32)
-        newest = zeros(spaces.observation, parts, num_envs)
-        full = short_episodes or period * count_bytes(newest) <= _FEW_BYTES * num_envs
-        finals = _observations(spaces, on, parts, period if full else period // 8)
-        columns = _columns(spaces, *shape) | {"final": jnp.full(shape, -1, jnp.int32)}
+        newest, count = zeros(spaces.observation, parts, num_envs), jnp.zeros(parts, jnp.int32)
+        final_slots = _final_period(*shape[1:])
+        if not short_episodes and final_slots * count_bytes(newest) > _FEW_BYTES * num_envs:
+            final_slots //= 8
+        columns: dict[str, Any] = _columns(spaces, *shape)
+        columns["final"] = jnp.full(shape, -1, jnp.int32)
         if masks:
             columns["next_mask"] = jnp.zeros(shape + all_legal(spaces.action, 1).shape[1:], bool)
-        obs = _observations(spaces, on, *shape)
+        if extras is not None:
+            columns["extras"] = jax.tree.map(lambda x: jnp.zeros(shape + x.shape, x.dtype), extras)
         empty = cls(
-            obs, DeviceTable(columns), count, count, newest, shape[1], finals, count, jnp.int32(0)
+            obs=_observations(spaces, on, *shape),
+            columns=DeviceTable(columns),
+            cursor=count,
+            size=count,
+            newest=newest,
+            length=shape[1],
+            finals=_observations(spaces, on, parts, final_slots),
+            final_cursor=count,
+            most_finals=jnp.int32(0),
         )
         if not normalized:
             return empty
@@ -160,6 +180,20 @@ class Replay(Store):
         """
         return _as_transition(self.obs.arrays, self.columns.arrays)
 
+    def _optional_columns(self, steps: Transition) -> dict[str, Any]:
+        """The masks and the extras of a rollout, as far as this buffer keeps them."""
+        stored, found = self.columns.shapes, {}
+        if "next_mask" in stored:
+            mask = True if steps.next_mask is None else steps.next_mask
+            shape = steps.reward.shape + stored["next_mask"].shape[3:]
+            found["next_mask"] = jnp.broadcast_to(mask, shape)
+        if "extras" in stored:
+            wanted = jax.tree.map(lambda x: steps.reward.shape + x.shape[3:], stored["extras"])
+            if (given := jax.tree.map(jnp.shape, steps.extras)) != wanted:
+                raise ValueError(f"This buffer needs extras of the shapes {wanted}, not {given}.")
+            found["extras"] = steps.extras
+        return found
+
     def add(self, steps: Transition, part: Any = 0) -> Self:
         """With a rollout [time, envs] written over the oldest rows of `part`."""
         time, length, cursor = len(steps.reward), self.length, self.cursor[part]
@@ -171,36 +205,37 @@ class Replay(Store):
             jax.tree.map(lambda x, a: jnp.asarray(x, a.dtype), x, self.newest)
             for x in (steps.obs, steps.next_obs)
         )
-        before = concatenate([take(self.newest, (part, None)), take(next_obs, slice(-1))])
-        apart, period = _differ(before, obs, 2), self.final_period
-        counts = jnp.cumsum(apart, dtype=jnp.int32).reshape(apart.shape)
-        slot = (self.final_cursor[part] + counts - apart) % period
+        rows, period = (cursor + jnp.arange(time)) % length, self.final_period
+        size = jnp.minimum(self.size[part] + time, length)
+
+        # The row before's next_obs needs a slot in `finals` wherever it is not this row's obs.
+        previous = concatenate([take(self.newest, (part, None)), take(next_obs, slice(-1))])
+        is_final = _differ(previous, obs, 2)
+        so_far = jnp.cumsum(is_final, dtype=jnp.int32).reshape(is_final.shape)
+        slot = (self.final_cursor[part] + so_far - is_final) % period
+        next_slot = (self.final_cursor[part] + so_far[-1, -1]) % period
+        kept = is_final & (
+            so_far[-1, -1] - so_far < self.finals.slots
+        )  # The latest, if not all fit.
+
+        new = {name: getattr(steps, name) for name in _COLUMNS} | self._optional_columns(steps)
+        new["final"] = jnp.where(is_final, slot, ~slot)
         # A rollout that was not stored leaves a gap, which no window may cross.
-        starts = jnp.asarray(steps.episode_start).at[0].set(steps.episode_start[0] | apart[0])
-        new = {name: getattr(steps, name) for name in _COLUMNS}
-        new |= {"episode_start": starts, "final": jnp.where(apart, slot, ~slot)}
-        if (stored := self.columns.shapes.get("next_mask")) is not None:
-            given = True if steps.next_mask is None else steps.next_mask
-            new["next_mask"] = jnp.broadcast_to(given, apart.shape + stored.shape[3:])
-        rows, size = (
-            (cursor + jnp.arange(time)) % length,
-            jnp.minimum(self.size[part] + time, length),
-        )
+        starts = jnp.asarray(steps.episode_start)
+        new["episode_start"] = starts.at[0].set(starts[0] | is_final[0])
         columns = self.columns.write(part, rows, new)
+
         oldest = columns.read(part, (cursor + time - size) % length, 0)["final"]
-        end = (self.final_cursor[part] + counts[-1, -1]) % period
-        fits = counts[-1, -1] - counts < self.finals.slots
+        slots_in_use = (next_slot - jnp.maximum(oldest, ~oldest)) % period
         return self.replace(
             obs=self.obs.write(part, rows, obs),
             columns=columns,
             cursor=self.cursor.at[part].set((cursor + time) % length),
             size=self.size.at[part].set(size),
             newest=jax.tree.map(lambda a, x: a.at[part].set(x[-1]), self.newest, next_obs),
-            finals=self.finals.write(part, jnp.where(apart & fits, slot, -1), before),
-            final_cursor=self.final_cursor.at[part].set(end),
-            most_finals=jnp.maximum(
-                self.most_finals, (end - jnp.maximum(oldest, ~oldest)) % period
-            ),
+            finals=self.finals.write(part, jnp.where(kept, slot, -1), previous),
+            final_cursor=self.final_cursor.at[part].set(next_slot),
+            most_finals=jnp.maximum(self.most_finals, slots_in_use),
         )
 
     def draw(
@@ -222,23 +257,28 @@ class Replay(Store):
         steps = _as_transition(self.obs.read(part, row, env), self.columns.read(part, row, env))
         if self.finals is None:
             return steps
+        # A step's next_obs is in the next row, in `finals`, or for the newest row in `newest`.
         after = (row + 1) % self.length
-        slot, last = self.columns.read(part, after, env)["final"], after == self.cursor[part]
+        slot, is_newest = self.columns.read(part, after, env)["final"], after == self.cursor[part]
         next_obs = select(slot >= 0, self.finals.read(part, slot), self.obs.read(part, after, env))
-        next_obs = select(last, take(self.newest, (part, env)), next_obs)
+        next_obs = select(is_newest, take(self.newest, (part, env)), next_obs)
         age = (self.final_cursor[part] - slot) % self.final_period
-        lost = (slot >= 0) & ~last & (age > self.finals.slots)
+        lost = (slot >= 0) & ~is_newest & (age > self.finals.slots)
         return steps.replace(next_obs=next_obs, reward=jnp.where(lost, jnp.nan, steps.reward))
 
     def sequences(self, key: jax.Array, count: int, length: int, part: Any = None) -> Transition:
         """Consecutive rows [length, count], which may span episodes. Needs `length` rows.
 
-        With no `part`, each window comes from a random one.
+        With no `part`, each window comes from a random one. Any `normalizers` are applied.
         """
         if part is None:
             key, part_key = jax.random.split(key)
             part = jax.random.randint(part_key, (count,), 0, len(self.size))
-        return self.read(*self.draw(key, count, length, part, whole=True)[0])
+        steps = self.read(*self.draw(key, count, length, part, whole=True)[0])
+        if self.normalizers is None:
+            return steps
+        scale = self.normalizers.scale_obs
+        return steps.replace(obs=scale(steps.obs), next_obs=scale(steps.next_obs))
 
     @classmethod
     def for_frames(
@@ -256,6 +296,8 @@ class Replay(Store):
             raise ValueError("This buffer was made by create, so fill it with add.")
         if 2 * time > length:
             raise ValueError(f"A rollout of {time} steps needs {2 * time} rows, not {length}.")
+        # Each step offers two frames: its obs if it starts an episode or follows a gap, and then
+        # its next_obs, with the action and the reward that led there.
         gap = _differ(take(self.newest, (slice(None), 0)), take(steps.obs, 0)) | (self.size == 0)
         starts = steps.episode_start.at[0].set(steps.episode_start[0] | gap)
         arrivals = {name: getattr(steps, name) for name in _COLUMNS}
@@ -280,10 +322,6 @@ class Replay(Store):
             size=jnp.minimum(self.size + counts[-1], length),
         )
 
-
-def _final_period(length: int, num_envs: int) -> int:
-    return 8 * (length * num_envs // 8 + 1)  # Saved slots count modulo this.
-
 # %% ../../nbs/api/experience/replay.ipynb #de97e3c7
 class Batch(struct.PyTreeNode):
     """Transitions to learn from, a row each. The target is `reward + discount * V(next_obs)`.
@@ -295,6 +333,7 @@ class Batch(struct.PyTreeNode):
         discount: The discount of the value that follows them, which is 0 after a termination.
         next_obs: The observation to bootstrap from.
         next_mask: The legal actions at `next_obs`, if the buffer keeps masks.
+        extras: Those of the step at `obs`, if the buffer keeps them.
     """
 
     obs: Any
@@ -303,6 +342,7 @@ class Batch(struct.PyTreeNode):
     discount: jax.Array
     next_obs: Any
     next_mask: Any = None
+    extras: Any = None
 
 
 def sample_batch(
@@ -330,4 +370,5 @@ def sample_batch(
         discount=jnp.where(last.terminated, 0, gamma**length),
         next_obs=next_obs,
         next_mask=last.next_mask,
+        extras=take(steps.extras, 0),
     )

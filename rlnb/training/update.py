@@ -31,7 +31,6 @@ from ..envs.contract import Env
 from ..experience.backends import collector_for
 from ..experience.collector import Actors, Episodes
 from ..experience.contract import Collector
-from ..experience.tables import MemberTable
 from rlnb.experience.transforms import (
     Context,
     Normalize,
@@ -40,7 +39,7 @@ from rlnb.experience.transforms import (
     apply_transforms,
     init_transforms,
 )
-from .staging import attached, bases_of, detached
+from .staging import MemberTable, attached, bases_of, detached
 from ..utils.devices import on_cpu
 from ..utils.trees import Tree, concatenate, select, take
 
