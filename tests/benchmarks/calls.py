@@ -131,7 +131,7 @@ def long_history(folder: Path) -> Iterator[Call]:
     for rows in (2000, 20_000):
         run.train(rows * learner.batch_size, progress=False)
         yield Call(f"train, 1 update and its save, {rows:,} rows", updates(run))
-        yield Call(f"save, {rows:,} rows", run.save)
+        yield Call(f"save to another folder, {rows:,} rows", lambda: run.save(folder / "copy"))
         yield Call(f"load, {rows:,} rows", lambda: rlnb.load(run.dir))
         yield Call(f"metrics, {rows:,} rows", lambda: run.metrics)
         yield Call(f"diagnose, {rows:,} rows", run.diagnose)
@@ -167,9 +167,9 @@ def milliseconds(call: Call) -> float:
 
 
 def measure(call: Call) -> dict[str, float]:
-    """Repeats a call for 0.3 seconds, at least once and at most 200 times."""
+    """Repeats a call for 0.3 seconds, up to 200 times, and three times if a second allows."""
     first, again = milliseconds(call), [milliseconds(call)]
-    while sum(again) * call.units < 300 and len(again) < 200:
+    while sum(again) * call.units < (300 if len(again) > 2 else 1000) and len(again) < 200:
         again.append(milliseconds(call))
     return {"first": float(f"{first:.3g}"), "repeated": float(f"{statistics.median(again):.3g}")}
 
