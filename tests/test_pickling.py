@@ -13,7 +13,7 @@ import rlnb
 from rlnb.core.options import Static
 from rlnb.envs.adapters import gymnax, host
 from rlnb.envs.adapters.host import HostEnv
-from rlnb.envs.catalog import ENVIRONMENTS
+from rlnb.envs.catalog import offered
 from rlnb.storage.directory import Folder
 
 
@@ -54,7 +54,7 @@ ADAPTED = {
 }
 
 
-@pytest.mark.parametrize("name", [*ADAPTED, *ENVIRONMENTS])
+@pytest.mark.parametrize("name", [*ADAPTED, *offered("ENVIRONMENTS")])
 def test_every_environment_arrives_with_its_options_and_spaces(name, arrive):
     env = ADAPTED[name]() if name in ADAPTED else rlnb.make(name)
     facts = repr(env), env.spaces, env.has("render")

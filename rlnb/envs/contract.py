@@ -10,7 +10,6 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -228,10 +227,6 @@ class Env(ABC):
     def format_levels(self, levels: LevelSet) -> str:
         """The levels in this environment's text format."""
         raise ValueError(f"{self!r} has no text format. Save to a name ending in .safetensors.")
-
-    def check_level_text(self, levels: LevelSet, text: str, path: Path) -> None:
-        """Raises a ValueError if `text`, from `format_levels`, could not be read from `path`."""
-        return None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

@@ -17,6 +17,7 @@ import safetensors
 import safetensors.numpy
 
 from ..core.options import Static, checked
+from .level_text import require_readable
 from ..utils.arrays import from_named, to_named
 from ..utils.devices import on_cpu
 from ..utils.errors import suggest
@@ -156,7 +157,7 @@ class LevelSet:
             )
         else:
             text = self.env.format_levels(self)
-            self.env.check_level_text(self, text, path)
+            require_readable(text, path, self.arrays, self.names)
             data = text.encode()
         return write_whole(path, data)
 

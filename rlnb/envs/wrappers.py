@@ -7,7 +7,6 @@ __all__ = ['Wrapper', 'innermost', 'Timed', 'TimeLimit', 'RescaleAction', 'Stack
 
 # %% ../../nbs/api/envs/wrappers.ipynb #4f643bb2
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -138,9 +137,6 @@ class Wrapper(Options, Env):
 
     def format_levels(self, levels: LevelSet) -> str:
         return self.env.format_levels(levels)
-
-    def check_level_text(self, levels: LevelSet, text: str, path: Path) -> None:
-        self.env.check_level_text(levels, text, path)
 
     def check_task_count(self, count: int) -> None:
         self.env.check_task_count(count)

@@ -13,7 +13,8 @@ import numpy as np
 from ...core.options import checked, option
 from .geometry import random_bits
 from .maze import Maze
-from .maze_text import MAX_SIDE, MazeLevel
+from .maze_text import MazeLevel
+from ..level_text import MAX_SIDE
 from ..levels import LevelSet
 
 # %% ../../../nbs/api/envs/grids/perfect.ipynb #7477f03d

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..grids.geometry import cell_mask, distances, random_bits, random_cell
-from ..grids.maze_text import MazeLevel, _blocks, format_mazes, parse_mazes
-from ..grids.task_text import read_number
+from ..grids.maze_text import MazeLevel, format_mazes, parse_mazes
+from ..level_text import TEXT_FORMATS, TextFormat, level_blocks, read_number
 from .sensing import MAX_SIDE
 from ...utils.trees import take
 
@@ -81,7 +81,7 @@ def _turn(lines: list[tuple[int, str]], source: str) -> float:
 def parse_courses(text: str, source: str = "the text") -> tuple[NavigationLevel, list[str]]:
     """The batch of navigation levels in `text`, and their names."""
     plain, turns = text.split("\n"), []
-    for _, block in _blocks(text, source):
+    for _, block in level_blocks(text, source):
         settings = [row for row in block if row[1].lower().startswith("turn:")]
         rows = block[len(settings) :]
         if not rows or settings != block[: len(settings)]:
@@ -105,3 +105,6 @@ def format_courses(batch: NavigationLevel, names: Sequence[str]) -> str:
         heading, *rows = format_mazes(take(level, None), [name]).splitlines()
         blocks.append("\n".join([heading, *[f"turn: {level.turn!s}"] * bool(level.turn), *rows]))
     return "\n\n".join(blocks) + "\n"
+
+
+TEXT_FORMATS[NavigationLevel] = TextFormat(format_courses, parse_courses)

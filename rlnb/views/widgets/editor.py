@@ -28,7 +28,7 @@ from ...envs.catalog import load_levels
 from ...envs.contract import Env
 from ...envs.grids.gridworlds import GridWorld
 from ...envs.grids.maze import Maze
-from ...envs.grids.task_text import split_heading
+from ...envs.level_text import split_heading
 from ...envs.levels import LevelSet
 from ...envs.navigation.robot import Navigation, Robot
 from ...envs.wrappers import innermost
