@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces as gym
 from helpers import ROOT, assert_same_run
+from test_saves import GONE, edit, newest
 
 import rlnb
 from rlnb.core.learner import Percept
 from rlnb.core.spaces import Spaces
 from rlnb.experience.scoring import count_wins
-from rlnb.storage.directory import Folder
 
 integration, slow = pytest.mark.integration, pytest.mark.slow
 LEGAL = np.array([[1, 1, 0], [0, 1, 1], [0, 0, 0]], np.int8)
@@ -330,28 +330,38 @@ class Own(rlnb.DQN):
     "learner",
     [
         pytest.param(PPO, marks=integration),
-        *(pytest.param(x, marks=slow) for x in (Own(**DQN.options()), rlnb.OWL(DQN, heads=2))),
+        *(
+            pytest.param(x, marks=slow)
+            for x in (
+                Own(**{k: x for k, x in DQN.options().items() if k != "mask_actions"}),
+                rlnb.OWL(DQN, heads=2),
+            )
+        ),
     ],
 )
 def test_a_run_from_before_masks_goes_on_without_them(learner, tmp_path):
     base = getattr(learner, "base", learner).replace(mask_actions=False)
     unmasked = learner.replace(base=base) if hasattr(learner, "base") else base
-    whole, folder = trained(GymRooms, unmasked), Folder(tmp_path / "old")
+    masked = base.replace(mask_actions=True)
+    masked = learner.replace(base=masked) if hasattr(learner, "base") else masked
+    whole, folder = trained(GymRooms, unmasked), tmp_path / "old"
     half = rlnb.Run(GymRooms, unmasked, steps=256, outcomes=("illegal",))
-    checkpoint = Folder(half.train(64, progress=False).save(tmp_path / "new")).read()
-    node = checkpoint.about["settings"]["learner"]
-    for name in ("mask_actions", "layer_norm"):
-        node["options"].get("base", node)["options"].pop(name, None)
-    with folder.locked():
-        folder.write(checkpoint)
+    save = newest(half.train(64, progress=False).save(folder))
+    where = "settings.learner.options." + "base.options." * hasattr(learner, "base")
+    for field, value in [
+        ("format", 4),
+        (where + "mask_actions", GONE),
+        (where + "layer_norm", GONE),
+    ]:
+        edit(save, field, value)
     parts = {"learner": learner} if isinstance(learner, Own) else {}
-    assert rlnb.load(folder.path, env=GymRooms, **parts).learner.mask_actions is None
+    assert rlnb.load(folder, env=GymRooms, **parts).learner.mask_actions is False
     for until in (128, 256):  # The second time, the folder has been saved by this version.
-        run = rlnb.Run(GymRooms, learner, steps=256, outcomes=("illegal",), dir=folder.path)
+        run = rlnb.Run(GymRooms, learner, steps=256, outcomes=("illegal",), dir=folder)
         run.train(until, progress=False)
     assert run.episodes.equals(whole.episodes) and run.episodes.illegal.any()
     with pytest.raises(rlnb.CheckpointError, match="mask_actions: saved False, given True"):
-        trained(GymRooms, learner, dir=tmp_path / "new")
+        trained(GymRooms, masked, dir=folder)
 
 
 @slow

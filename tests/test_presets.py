@@ -61,13 +61,3 @@ def test_the_demo_solves_95_percent_of_fresh_levels(tmp_path):
         output = process.stdout.read()
     assert float(re.search(r"It solves ([\d.]+)%", output)[1]) >= 95
     assert "Learnable levels" in (tmp_path / "report.html").read_text("utf-8")
-
-
-def test_a_folder_from_before_a_preset_changed_goes_on_with_its_own_values(tmp_path):
-    text = 'steps = 64\nenv = "CartPole"\n{}\n[learner]\nname = "A2C"\nhidden = [4]\nlr = {}\n'
-    (path := tmp_path / "own.toml").write_text(text.format("", 0.1))
-    rlnb.preset(path, dir=tmp_path / "old").save()
-    path.write_text(text.format("earlier = { lr = 0.1 }", 0.2))
-    assert [rlnb.preset(path, dir=tmp_path / x).learner.lr for x in ("old", "new")] == [0.1, 0.2]
-    with pytest.raises(rlnb.CheckpointError, match="lr"):
-        rlnb.preset(path, dir=tmp_path / "old", lr=0.3)

@@ -86,14 +86,18 @@ def test_a_released_save_of_other_code_is_refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.integration
-def test_a_released_search_opens_and_goes_on(tmp_path):
+def test_a_released_search_opens_and_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setitem(rlnb.PPO.__init__.__kwdefaults__, "gamma", 0.5)  # As a release may.
     shutil.unpack_archive(saves.FIXTURES / "f576771" / "search.zip", tmp_path)
     before = pd.read_csv(tmp_path / "trials.csv", index_col=0)
     opened = saves.search(tmp_path / "search", trials=2).trials
     pd.testing.assert_frame_equal(
         opened[["lr", "score"]], before[["lr", "score"]], check_names=False
     )
-    assert sorted(saves.search(tmp_path / "search", trials=3).trials.lr) == [0.001, 0.003, 0.01]
+    result = saves.search(tmp_path / "search", trials=3)
+    assert sorted(result.trials.lr) == [0.001, 0.003, 0.01]
+    added = rlnb.load(tmp_path / "search" / "trials" / "trial=2,seed=0")
+    assert added.learner.gamma == result.best.gamma == 0.99
 
 
 def test_a_released_snapshot_opens(tmp_path):

@@ -364,6 +364,7 @@ def test_an_album_keeps_such_names(sfl):
 def test_an_older_save_with_an_unquoted_carriage_return_opens(trained, alone):
     old = (newest(alone) / "metrics.csv").read_bytes().replace(b",entropy,", b",a\rb,")
     rewrite(newest(alone), "metrics.csv", old)
+    edit(newest(alone), "format", 4)
     assert rlnb.load(alone).metrics["a\rb"][0] == trained.metrics["entropy"][0]
 
 
@@ -557,7 +558,7 @@ def test_changing_any_field_gives_the_same_run_or_an_error_and_touches_nothing_e
     """With fresh checksums, a save with another valid `lr` is a true save of another run.
 
     So "the same run" means: every array and metric is the same, and every field is as the file
-    now has it. A field that was removed takes its default. Nothing else may move.
+    now has it. A field that was removed takes its old value. Nothing else may move.
     """
     save, rng = newest(folder), random.Random(0)
     original = json.loads((save / "run.json").read_bytes())
@@ -591,6 +592,7 @@ def test_changing_any_field_gives_the_same_run_or_an_error_and_touches_nothing_e
                 assert all(np.array_equal(found_arrays[k], x) for k, x in arrays.items()), case
                 # Saved levels fall back on the run's environment, and are described with it.
                 ignored = path[0] not in found or path[:3] == ("settings", "eval_levels", "env")
+                ignored |= path[-1] in ("legacy_images", "unshifted_actions")  # Of no effect here.
                 wanted = expected if ignored else changed(expected, path, value)
                 if value is GONE and at(wanted, path[:-1]) != at(found, path[:-1]):
                     wanted = changed(wanted, path, at(found, path))

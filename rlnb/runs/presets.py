@@ -6,24 +6,29 @@
 __all__ = ['PARTS', 'read_preset', 'presets', 'preset', 'from_preset']
 
 # %% ../../nbs/api/runs/presets.ipynb #b25f0e35
+import hashlib
 import re
 import tomllib
-from contextlib import suppress
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..core.learner import Learner
+from ..core.options import Options, given_options, set_given
 from ..curricula.contract import Curriculum
 from ..envs.catalog import make
 from ..envs.contract import Env
 from ..experience.transforms import Transform
-from .run import Run
+from .building import Preset, new_trainer
+from .run import Run, as_run
 from ..storage.registry import find_class
+from ..tracking.callbacks import Callbacks, Trackers
 from ..training.config import RunConfig
 from ..utils.devices import on_cpu
-from ..utils.errors import CheckpointError, suggest
+from ..utils.errors import suggest
 from ..utils.files import PathLike, locate, read_text, shipped
 from ..utils.status import announce
 
@@ -96,7 +101,8 @@ def _tables(outer: dict[str, Any], prefix: str = "") -> dict[str, tuple[dict[str
     return found
 
 
-def _override(settings: dict[str, Any], name: str, value: Any) -> None:
+def _override(settings: dict[str, Any], name: str, value: Any) -> str:
+    """Sets an option, and returns its full dotted name."""
     tables = _tables(settings) | {"run": ({"run": settings}, "run")}
     known = {part: _option_names(outer[key]) for part, (outer, key) in tables.items()}
     known["run"] = [*RunConfig.option_names(), "dir", "trackers", "callbacks", "devices"]
@@ -115,64 +121,87 @@ def _override(settings: dict[str, Any], name: str, value: Any) -> None:
         outer[key] = table.replace(**{option: value})
     else:
         raise TypeError(f"The preset's {owners[0]} has no option {option!r}.")
+    return f"{owners[0]}.{option}".removeprefix("run.")
 
 
-def _build(table: Any, kind: type = object) -> Any:
+def _is_given(path: str, given: Collection[str] | None) -> bool:
+    """Whether one of the `given` names is `path`, or lies within it or around it."""
+    pairs = ((f"{x}.", f"{path}.") for x in given or ())
+    return given is None or any(a.startswith(b) or b.startswith(a) for a, b in pairs)
+
+
+def _build(table: Any, kind: type, path: str, given: Collection[str] | None) -> Any:
+    """The part that `table` describes. `given` has the user's dotted names, or is None for all."""
     if isinstance(table, list):
-        return [_build(item) for item in table]
+        return [_build(item, object, path, given) for item in table]
     if not isinstance(table, dict) or (kind is object and "name" not in table):
         return table
-    options = {k: _build(x, Env if k == "env" else object) for k, x in table.items() if k != "name"}
+    options = {
+        key: _build(x, Env if key == "env" else object, f"{path}.{key}", given)
+        for key, x in table.items()
+        if key != "name"
+    }
     if not isinstance(name := table.get("name"), str):
         raise ValueError(f'The {kind.__name__.lower()} table needs a line name = "...".')
     is_wrapper = "env" in options
-    return (
+    part = (
         make(name, **options)
         if kind is Env and not is_wrapper
         else find_class(name, kind)(**options)
     )
+    if isinstance(part, Options):
+        said = {key for key in options if key != "env" and not _is_given(f"{path}.{key}", given)}
+        said |= set() if _is_given(path, given) else {"arguments"}  # An adapter's keywords.
+        set_given(part, given_options(part) - said)
+    return part
+
+
+def _new_run(trackers: Trackers = None, callbacks: Callbacks = None, **arguments: Any) -> Run:
+    return as_run(new_trainer(has_trackers=bool(trackers), **arguments), trackers, callbacks)
 
 
 def preset(name: PathLike, /, **overrides: Any) -> Run:
     """A run from a shipped preset or a file of your own, ready to train."""
-    run: Run = from_preset(Run, name, overrides)
+    path = locate(name, "presets")
+    settings, given = _overridden(path, overrides)
+    untouched = frozenset(x for x in RunConfig.option_names() if not _is_given(x, given))
+    mark = hashlib.sha256(read_text(path).encode()).hexdigest()[:16] if given is None else path.stem
+    run: Run = _built(partial(_new_run, preset=Preset(mark, untouched)), path, settings, given)
     return run
 
 
-def from_preset(build: type, name: PathLike, overrides: dict[str, Any]) -> Any:
+def from_preset(build: Callable[..., Any], name: PathLike, overrides: dict[str, Any]) -> Any:
     """`build`, called with the arguments of `Run` that a preset and `overrides` give."""
     path = locate(name, "presets")
-    settings = read_preset(path)
-    if settings.get("needs_accelerator", False) and on_cpu():
+    return _built(build, path, *_overridden(path, overrides))
+
+
+def _overridden(path: Path, overrides: dict[str, Any]) -> tuple[dict[str, Any], set[str] | None]:
+    """The settings, and the dotted names of the overrides. None for a file of the user's."""
+    settings, given = read_preset(path), PARTS.keys() & overrides.keys()
+    for note in ("description", "earlier"):  # A copy of a released preset may have the second.
+        settings.pop(note, None)
+    if settings.pop("needs_accelerator", False) and on_cpu():
         announce(
             f"{path.stem} is sized for a GPU, and JAX is using the CPU, where it will be very "
             "slow. With an NVIDIA card, run this in rlnb's clone: pip install '.[cuda]'",
             "stderr",
         )
-    try:
-        return _build_preset(build, path, dict(overrides))
-    except CheckpointError:
-        if "earlier" in settings:
-            with suppress(CheckpointError, TypeError, ValueError):
-                return _build_preset(build, path, settings["earlier"] | overrides)
-        raise
-
-
-def _build_preset(build: type, path: Path, overrides: dict[str, Any]) -> Any:
-    notes = ("description", "needs_accelerator", "earlier")
-    settings = {key: x for key, x in read_preset(path).items() if key not in notes}
-    for part in PARTS.keys() & overrides.keys():
-        whole = overrides.pop(part)
-        settings[part] = {"name": whole} if isinstance(whole, str) else whole
-    for key, value in overrides.items():
-        _override(settings, key, value)
+    for part in given:
+        settings[part] = {"name": x} if isinstance(x := overrides[part], str) else x
+    given |= {_override(settings, key, x) for key, x in overrides.items() if key not in PARTS}
     if missing := [key for key in ("env", "learner", "steps") if key not in settings]:
         raise ValueError(f"{path} does not say {missing[0]!r}. It has: {', '.join(settings)}.")
+    return settings, given if path == shipped("presets").get(path.stem) else None
+
+
+def _built(
+    build: Callable[..., Any], path: Path, settings: dict[str, Any], given: set[str] | None
+) -> Any:
     try:
-        parts = {part: _build(settings.pop(part, None), kind) for part, kind in PARTS.items()}
-        if "eval_env" in settings:
-            settings["eval_env"] = _build(settings["eval_env"], Env)
-        return build(**parts, **settings)
+        kinds = PARTS | ({"eval_env": Env} if "eval_env" in settings else {})
+        parts = {part: _build(settings.get(part), x, part, given) for part, x in kinds.items()}
+        return build(**settings | parts)
     except (TypeError, ValueError) as error:
         if type(error) not in (TypeError, ValueError):
             raise

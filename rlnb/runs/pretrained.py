@@ -18,6 +18,7 @@ from .building import open_trainer
 from .run import Run, as_run
 from ..storage.checkpoint import Checkpoint, DamagedError
 from ..storage.directory import Folder
+from ..storage.migrations import FORMAT
 from ..training import buffer_history
 from ..utils.errors import suggest
 from ..utils.files import PathLike, shipped
@@ -54,6 +55,8 @@ def open_agent(path: Path, step: float | None = None) -> Run:
 
 # %% ../../nbs/api/runs/pretrained.ipynb #20cf3ee7
 def _slim(checkpoint: Checkpoint, blank: tuple[str, ...]) -> Checkpoint:
+    if (found := checkpoint.about["format"]) != FORMAT:
+        raise ValueError(f"Only saves of format {FORMAT} can be packed, and this one has {found}.")
     gone = [name for name in checkpoint.arrays if name.startswith(blank)]
     arrays = checkpoint.arrays | {name: np.zeros_like(checkpoint.arrays[name]) for name in gone}
     arrays |= {name: x[-500:] for name, x in arrays.items() if name.startswith("episodes/")}
@@ -65,7 +68,7 @@ def pack_agent(dir: PathLike, path: PathLike, note: str = "") -> Path:
     """Writes the run in `dir` as one small zip file, with `note` as its comment."""
     source, path = Folder(dir), Path(path)
     final = source.read()
-    replay = [f"replay/{x}" for x in ("obs/", "columns/", "finals/", "newest", "steps/")]
+    replay = [f"replay/{x}" for x in ("obs/", "columns/", "finals/", "newest")]
     training = tuple(f"world/learner/{x}" for x in (*replay, "optimizer", "target/", "kept/"))
     has_replay = "world/learner/replay/size" in final.arrays
     with tempfile.TemporaryDirectory() as scratch:

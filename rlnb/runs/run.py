@@ -6,7 +6,6 @@
 __all__ = ['Run', 'as_run', 'config_of', 'load']
 
 # %% ../../nbs/api/runs/run.ipynb #6ab1d6be
-import hashlib
 import inspect
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -180,11 +179,8 @@ class Run:
     def _attach(self, trainer: Trainer, trackers: Trackers, callbacks: Callbacks) -> None:
         self._trainer = trainer
         self.trackers, self.callbacks = as_trackers(trackers), as_callbacks(callbacks)
-        digest = hashlib.sha256(
-            repr((flat_settings(trainer.config), self.dir)).encode()
-        ).hexdigest()[:6]
         parts = f"{type(self.env).__name__}-{type(self.learner).__name__}-seed{self.seed}"
-        self.name = f"{self.dir.name if self.dir else parts}-{digest}"
+        self.name = f"{self.dir.name if self.dir else parts}-{trainer.run_state.origin.name}"
         for tracker in self.trackers:
             tracker.check(self)
 

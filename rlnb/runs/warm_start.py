@@ -7,17 +7,16 @@ __all__ = ['WeightSource', 'HasPolicy', 'WarmStart']
 
 # %% ../../nbs/api/runs/warm_start.ipynb #2f0c3e32
 import os
+from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
-from ..core.image_layouts import needs_legacy_images
 from ..core.learner import Learner
 from ..core.policy import Policy
 from ..core.spaces import has_legacy_images, unshifted
 from ..envs.contract import Env
-from ..storage.checkpoint import reading
+from ..storage.checkpoint import Checkpoint
 from ..storage.directory import Folder
 from ..storage.serialization import Arrays, digest
-from ..training.config import legacy_images_in, unshifted_actions_in
 from ..training.state import weights_of
 from ..utils.files import PathLike
 
@@ -51,32 +50,27 @@ class WarmStart:
         elif self._source is not None:
             self.name = f"weights with digest {digest(weights_of(self._source))}"
 
-    def has_unshifted_actions(self, env: Env) -> bool:
-        """Whether the weights centre the half-bounded actions of `env` on 0."""
-        if self._source is None or (old := unshifted(env.spaces)) == env.spaces:
-            return False
-        if isinstance(self._source, Folder):
-            saved = self._source.read(lazily=True, salvage=True)
-            return unshifted_actions_in(saved.about["settings"], env)
-        return self._source.spaces == old
+    @cached_property
+    def _saved(self) -> Checkpoint:
+        """A folder is read only for a new run, so a resumed one needs none."""
+        assert isinstance(self._source, Folder)
+        return self._source.read(lazily=True, salvage=True)
 
-    def has_legacy_images(self, env: Env) -> bool:
-        """Whether the weights read the images of `env` by the first release's rule."""
-        if self._source is None or not needs_legacy_images(env.observation_space):
-            return False
-        if isinstance(self._source, Folder):
-            saved = self._source.read(lazily=True, salvage=True)
-            return legacy_images_in(saved.about["settings"], env)
-        return has_legacy_images(getattr(self._source.state, "spaces", env.spaces).observation)
+    def conventions(self, env: Env) -> dict[str, bool]:
+        """The settings that make a run in `env` read images and actions as the weights do."""
+        if not isinstance(source := self._source, Policy):
+            names = () if source is None else ("unshifted_actions", "legacy_images")
+            return {name: self._saved.about["settings"][name] for name in names}
+        seen = getattr(source.state, "spaces", env.spaces).observation
+        centred = source.spaces == unshifted(env.spaces)
+        return {"unshifted_actions": centred, "legacy_images": has_legacy_images(seen)}
 
     def weights_for(self, learner: Learner) -> Arrays | None:
-        """The weights and normalisers. A folder is read only now, so a resumed run needs none."""
+        """The weights and normalisers."""
         if self._source is None:
             return None
         if isinstance(self._source, Folder):
-            saved = self._source.read(lazily=True, salvage=True)
-            with reading(self._source.name):
-                weights, old = saved.arrays, _activation(saved.about["settings"]["learner"])
+            weights, old = self._saved.arrays, _activation(self._saved.about["settings"]["learner"])
         else:
             weights, old = weights_of(self._source), _activation(self._source.learner)
         # The one difference between built-in networks that their shapes do not show.

@@ -21,6 +21,7 @@ import filelock
 from rlnb.storage.checkpoint import (
     Checkpoint,
     DamagedError,
+    MetricsWriter,
     is_whole,
     read_checkpoint,
     write_checkpoint,
@@ -111,6 +112,7 @@ class Folder:
             raise ValueError(f"{self.name} cannot be a run's folder, because a file is in the way.")
         self._lock = filelock.FileLock(self.path / "lock", timeout=0)
         self._last_snapshot: list[Path] | None = None  # So that a save need not list them all.
+        self._as_csv = MetricsWriter()
         self._cost = 0.0, 0  # The seconds that the last save took, and the bytes that it wrote.
         self.save_period = LEAST_PERIOD
         """The seconds to leave after the last save, by what it cost."""
@@ -201,7 +203,7 @@ class Folder:
         if self._last_snapshot is None:
             self._last_snapshot = list(self.snapshots().values())[:1]
         earlier = [*self.saves().values(), *self.bests().values(), *self._last_snapshot]
-        _publish(target, lambda hidden: write_checkpoint(hidden, checkpoint, earlier))
+        _publish(target, lambda hidden: write_checkpoint(hidden, checkpoint, earlier, self._as_csv))
 
     def copy_snapshots(self, source: "Folder", up_to: int) -> None:
         """Copies the snapshots of `source` that this folder lacks."""

@@ -7,9 +7,10 @@ __all__ = ['check_run']
 
 # %% ../../nbs/api/storage/schema.ipynb #bb5f3e01
 import re
-from typing import Any
+from typing import Any, get_type_hints
 
 from ..core.options import checked
+from .origin import Origin
 
 # %% ../../nbs/api/storage/schema.ipynb #777c8a2f
 _NODES: dict[str, dict[str, Any]] = {
@@ -98,7 +99,8 @@ def check_run(about: dict[str, Any]) -> None:
     _check_settings(about.get("settings"))
     _check_counters(about.get("clock"), about["settings"]["steps"])
     _check_open_row(about.get("open_row"), about["clock"]["step"])
-    _check_provenance(about.get("code", []), about["clock"]["step"])
+    _check_provenance(about.get("code"), about["clock"]["step"])
+    _check_fields("origin", about.get("origin"), dict(get_type_hints(Origin)))
     checked("episode_columns", about.get("episode_columns"), tuple[str, ...])
     checked("versions", about.get("versions"), dict)
     checked("weights_only", about.get("weights_only", False), bool)

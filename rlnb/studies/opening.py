@@ -25,7 +25,8 @@ from ..storage.checkpoint import Checkpoint
 from ..storage.directory import Folder
 from ..storage.references import must_be_passed, options_to_pass
 from ..storage.registry import built_ins
-from ..storage.serialization import describe, flat_description, matches
+from ..storage.resuming import matches
+from ..storage.serialization import describe, flat_description
 from .members import Member
 from ..training.config import RunConfig
 from ..training.state import Counters, history_of

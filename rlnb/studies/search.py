@@ -20,7 +20,9 @@ from ..core.options import Options, checked, option
 from ..envs.catalog import as_env, as_levels
 from ..runs.run import Run
 from ..storage.directory import Folder
-from ..storage.serialization import describe_config, differences
+from ..storage.migrations import migrate_node
+from ..storage.resuming import SavedValues, differences
+from ..storage.serialization import describe_config
 from rlnb.studies.comparable import (
     TRAINING,
     Conditions,
@@ -43,6 +45,7 @@ from .scores import Metric, aligned, costs_of, metric_name, points_of, score_of
 from .space import Space
 from .trials import RUNGS, State, Trial, is_poor, next_point, rung_step
 from ..training.checkpointing import resuming_together
+from ..training.config import RunConfig
 from ..training.state import require_room
 from ..utils.errors import CheckpointError, suggest
 from ..utils.files import write_whole
@@ -198,6 +201,7 @@ class Search:
         self.width = 0
         """The width of every batch, which the first round settles."""
         self._running: dict[int, list[Member]] = {}
+        self._kept = SavedValues()
 
     @property
     def metric_name(self) -> str:
@@ -223,6 +227,9 @@ class Search:
                 stale = isinstance(self.metric, SharedReturn)
                 stale &= saved["settings"]["metric"] == TRAINING
                 saved = _upgraded(saved, folder, self.metric_name if stale else None)
+            given = self.settings.options()
+            described = migrate_node({"dict": saved["settings"]}, given)["dict"]
+            self.settings = _Settings(**self._kept.applied(_Settings, given, described))
             found = [  # A difference would cut a long space short.
                 f"space: saved {x.saved}, given {x.given}" if x.path == "space" else x
                 for x in differences(saved["settings"], self.settings)
@@ -254,6 +261,11 @@ class Search:
                     )
                 checked_values |= values
 
+    def learner_of(self, number: int) -> Any:
+        """The learner of a trial."""
+        arguments = self.space.setting(self.trials[number].point).arguments
+        return self._kept.applied(RunConfig, arguments)["learner"]
+
     def members(self, number: int, seeds: Iterable[int], group: str = "trials") -> list[Member]:
         """The runs of a trial: new, or as the folder `group` holds them."""
         arguments, members = self.space.setting(self.trials[number].point).arguments, []
@@ -261,7 +273,8 @@ class Search:
             for seed in seeds:
                 name = member_name({"trial": number}, seed)
                 home = self.folder and self.folder.path / group / name
-                members.append(member := new_member(**arguments, seed=seed, dir=home))
+                member = new_member(**arguments, seed=seed, dir=home, kept=self._kept)
+                members.append(member)
                 member.run.name = f"{self.folder.path.name}/{name}" if self.folder else name
         return members
 

@@ -18,6 +18,7 @@ from ..core.options import checked
 from ..curricula.contract import Curriculum
 from ..runs.building import refuse_search
 from ..storage.directory import Folder
+from ..storage.resuming import SavedValues
 from rlnb.studies.comparable import (
     Conditions,
     evaluation_for,
@@ -172,6 +173,22 @@ def _require_room(folder: Folder, old: Manifest | None, new: Manifest) -> None:
         )
 
 
+def _labelled_as(old: Manifest, settings: list[Setting]) -> list[Setting]:
+    """`settings` with the labels that they had. That of a part leaves out today's defaults."""
+    renamed = dict[tuple[str, Any], Any]()
+    for key in settings[0].labels:
+        before = list(dict.fromkeys(x.get(key) for x in old.settings))
+        now = list(dict.fromkeys(x.labels[key] for x in settings))
+        pairs = list(zip(now, before, strict=False))
+        classes = [{str(x).partition("(")[0] for x in pair} for pair in pairs]
+        if not {*before} <= {*now} and all(len(x) == 1 and x != {""} for x in classes):
+            renamed |= {(key, new): label for new, label in pairs}
+    return [
+        x._replace(labels={key: renamed.get((key, new), new) for key, new in x.labels.items()})
+        for x in settings
+    ]
+
+
 def _evaluations(settings: list[Setting], seeds: list[int], path: Path | None) -> list[Any]:
     """For each setting, the keywords that have its runs evaluate on shared levels, if they must.
 
@@ -237,6 +254,7 @@ def sweep(
     base = {"env": env, "learner": learner, "curriculum": curriculum, "steps": steps} | options
     settings, members = expand(base, grid, len(seeds)), list[Member]()
     count = len(settings) * len(seeds)
+    settings = settings if old is None else _labelled_as(old, settings)
     width = checked("together", together, int | None, low=1) or (old and old.together)
     of_env = sorted({name for x in settings for name in x.of_env})
     manifest = Manifest([x.labels for x in settings], seeds, of_env, width or usual_width(count))
@@ -244,10 +262,18 @@ def sweep(
         _require_room(folder, old, manifest)
     with current_code(), resuming_together() as notes:
         added = _evaluations(settings, seeds, path)
-        for (setting, evaluation), seed in product(zip(settings, added, strict=True), seeds):
-            home = path and path / member_name(setting.labels, seed)
+        wanted = [
+            x.arguments
+            | evaluation
+            | {"seed": seed, "dir": path and path / member_name(x.labels, seed)}
+            for (x, evaluation), seed in product(zip(settings, added, strict=True), seeds)
+        ]
+        # Saved runs come first, so that added ones get the values that those have kept.
+        is_new = [not (x["dir"] and Folder(x["dir"]).stamp()) for x in wanted]
+        order, kept = sorted(range(count), key=is_new.__getitem__), SavedValues()
+        for number in order:
             try:
-                members.append(new_member(**setting.arguments | evaluation, seed=seed, dir=home))
+                members.append(new_member(**wanted[number], kept=kept))
             except CheckpointError as error:
                 error.add_note("For a whole sweep, rlnb.load_sweep(dir) stands for rlnb.load(dir).")
                 raise
@@ -257,6 +283,7 @@ def sweep(
                     members[0].run.learner.rollout_steps,
                 )
                 require_room(state, steps_each, "This sweep", runs=count)
+    members = [x for _, x in sorted(zip(order, members, strict=True), key=lambda pair: pair[0])]
     made = Sweep(members, manifest, path, devices)
     if folder is not None:
         for run in (run for run in made.runs if run.dir and Folder(run.dir).stamp() is None):

@@ -74,7 +74,7 @@ class Tuning:
     def __init__(self, search: Search, winner: int, runs: list[Run]) -> None:
         trials, space, metric = search.trials, search.space, search.metric
         self._trials, self._winner, self._metric = trials, winner, search.metric_name
-        self.best: Learner = space.setting(trials[winner].point).arguments["learner"]
+        self.best: Learner = search.learner_of(winner)
         self.best_options, self.runs = space.values(trials[winner].point), runs
         scores = np.array([score_of(run, metric, last=0.1) for run in runs])
         self.score = Estimate(*map(float, iqm([scores]) if runs else [math.nan] * 3))

@@ -22,8 +22,7 @@ from ..core.seeds import key_for
 from ..envs.levels import LevelSet
 from .trackers import TensorBoard, TrackedRun, Tracker, WandB
 from ..training.config import RunConfig
-from ..training.metrics import Row
-from ..training.sparse_row import SparseRow, evaluation_columns
+from ..training.metrics import Row, SparseRow, evaluation_columns
 from ..training.update import TrainState
 from ..utils.files import write_whole
 from ..utils.pictures import png

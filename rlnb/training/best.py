@@ -10,7 +10,7 @@ import math
 
 from ..envs.check import check_shapes
 from .config import RunConfig
-from .sparse_row import evaluation_columns
+from .metrics import evaluation_columns
 from .state import RunState
 from ..utils.errors import suggest
 
@@ -33,7 +33,7 @@ def current_score(config: RunConfig, run_state: RunState) -> float:
     counters, rows = run_state.counters, run_state.history.rows
     if config.keep_best is None or not rows or counters.last_eval != counters.step:
         return math.nan
-    return rows[-1].get(config.keep_best, math.nan)
+    return float(rows[-1].get(config.keep_best, math.nan))
 
 
 def is_best(config: RunConfig, run_state: RunState) -> bool:

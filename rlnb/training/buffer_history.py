@@ -6,7 +6,6 @@
 __all__ = ['MOST_SNAPSHOTS', 'LEVELS_PER_SNAPSHOT', 'FILE_NAME', 'BufferSnapshots', 'thinned', 'top_of', 'BufferHistory']
 
 # %% ../../nbs/api/training/buffer_history.ipynb #93257fc3
-import hashlib
 import json
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +23,7 @@ from ..curricula.contract import Buffer
 from ..envs.levels import LevelSet, levels_from_named
 from ..storage.checkpoint import DamagedError, reading
 from ..storage.directory import LEAST_PERIOD
-from ..storage.serialization import Arrays, digest, flat_settings
+from ..storage.serialization import Arrays, digest
 from .config import RunConfig
 from .schedule import buffer_snapshot_period
 from .state import RunState
@@ -61,11 +60,9 @@ def _checksum(snapshots: str, arrays: Arrays) -> str:
 class BufferHistory:
     """Snapshots of the top of the buffer, by step: this process's, and those in a folder."""
 
-    def __init__(self, config: RunConfig, step: int = 0) -> None:
-        self.config, self.snapshots, self._last_step = config, BufferSnapshots(), step
-        parts = ("env", "learner", "curriculum", "seed")
-        about = {k: x for k, x in flat_settings(config).items() if k in parts}
-        self._run_digest = hashlib.sha256(repr(sorted(about.items())).encode()).hexdigest()
+    def __init__(self, config: RunConfig, run_state: RunState) -> None:
+        self.config, self.snapshots = config, BufferSnapshots()
+        self._last_step, self._run_digest = run_state.counters.step, run_state.origin.buffer_history
 
     def record(self, run_state: RunState) -> bool:
         """Takes a snapshot if one is due, and says whether it did."""

@@ -13,7 +13,9 @@ from contextvars import ContextVar
 
 from ..storage.checkpoint import Checkpoint, versions
 from ..storage.directory import Folder
-from ..storage.serialization import Difference, describe_config, differences, set_digests
+from ..storage.migrations import migrate_settings
+from ..storage.resuming import Difference, differences
+from ..storage.serialization import describe_config, set_digests
 from .best import is_best
 from .config import RunConfig
 from .provenance import CodeWatch, digests_beyond_settings, edits, latest, trained_with
@@ -26,8 +28,9 @@ from ..utils.steps import step_text
 # %% ../../nbs/api/training/checkpointing.ipynb #5ed9c035
 def changes_since(checkpoint: Checkpoint, config: RunConfig) -> list[Difference]:
     """Where the settings of `config`, or the code behind them, depart from those of a save."""
-    found = differences(checkpoint.about["settings"], config)
-    return found + edits(latest(provenance_of(checkpoint)), digests_beyond_settings(config))
+    saved = migrate_settings(checkpoint.about, checkpoint.arrays, config.options())
+    edited = edits(latest(provenance_of(checkpoint)), digests_beyond_settings(config))
+    return differences(saved, config) + edited
 
 
 def require_same_run(
@@ -56,7 +59,7 @@ _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 @contextmanager
 def resuming_together() -> Iterator[list[str]]:
-    """Silences `announce_resuming`. Gives a list of each resumed run's note on changed versions."""
+    """Silences `announce_resuming`. Gives a list of what it would add for each resumed run."""
     token = _notes.set(notes := list[str]())
     try:
         yield notes
@@ -64,12 +67,12 @@ def resuming_together() -> Iterator[list[str]]:
         _notes.reset(token)
 
 
-def announce_resuming(folder: Folder, checkpoint: Checkpoint) -> None:
-    """Prints the step from which the run resumes, and any package versions that have changed."""
+def announce_resuming(folder: Folder, checkpoint: Checkpoint, kept: str = "") -> None:
+    """Prints the run's step, the saved values that it has `kept`, and any changed versions."""
     counters, old = checkpoint.about["clock"], checkpoint.about["versions"]
     changed = [f"{name} {old.get(name)}" for name, x in versions().items() if old.get(name) != x]
     note = f" It was saved with {', '.join(changed)}, so its last digits may differ."
-    note = note if changed else ""
+    note = f" It keeps its saved {kept}." * bool(kept) + note * bool(changed)
     if (notes := _notes.get()) is not None:
         notes.append(note)
     else:

@@ -30,7 +30,8 @@ from rlnb.compiling.fingerprints import (
 from ..compiling.redefinition import current_code, function_in, library_version
 from ..core.options import Options
 from ..storage.checkpoint import versions
-from ..storage.serialization import PYTHON, Difference, has_changed, own_parts
+from ..storage.resuming import Difference, has_changed
+from ..storage.serialization import PYTHON, own_parts
 from .config import RunConfig
 from .update import one_update
 

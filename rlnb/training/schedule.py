@@ -25,7 +25,7 @@ from ..curricula.contract import Refreshed
 from ..envs.contract import random_levels
 from ..envs.levels import LevelSet
 from .config import RunConfig
-from .metrics import History
+from .metrics import History, Rows
 from .staging import keep_alive
 from .state import Counters, RunState
 from rlnb.training.update import (
@@ -236,7 +236,7 @@ def with_evaluation(config: RunConfig, run_state: RunState) -> RunState:
                 tables.append(play(env, episodes=count))
             columns |= mean_columns(tables[-1], prefix)
     if counters.step == 0:
-        history = History([{"step": 0, "seconds": counters.seconds, "episodes": 0} | columns])
+        history = History(Rows([{"step": 0, "seconds": counters.seconds, "episodes": 0} | columns]))
     else:
         history = run_state.history.with_last(columns)
     steps = counters.eval_steps + sum(int(table["episode_length"].sum()) for table in tables)

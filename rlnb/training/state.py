@@ -21,10 +21,11 @@ from ..experience.replay import Replay
 from ..experience.tables import DeviceTable, HostTable
 from ..storage.buffers import state_from_named, state_to_named
 from ..storage.checkpoint import Checkpoint
-from ..storage.migrations import migrate_optimizer, migrate_replay
-from ..storage.serialization import Arrays, describe_config, digests_in
+from ..storage.migrations import migrate_arrays
+from ..storage.origin import Origin
+from ..storage.serialization import Arrays, describe_config
 from .config import RunConfig
-from .metrics import History, as_table
+from .metrics import History, Rows
 from .provenance import Provenance, Stretch
 from .staging import staged_bytes
 from .update import TrainState, create_train_state
@@ -59,6 +60,7 @@ class RunState:
     counters: Counters
     history: History = dataclasses.field(default_factory=History)
     provenance: Provenance = ()
+    origin: Origin = dataclasses.field(default_factory=Origin)
 
     def after(
         self, train_state: TrainState | None = None, history: History | None = None, **counters: Any
@@ -66,7 +68,7 @@ class RunState:
         """A copy with some of it changed."""
         changed = dataclasses.replace(self.counters, **counters)
         train_state, history = train_state or self.train_state, history or self.history
-        return type(self)(train_state, changed, history, self.provenance)
+        return type(self)(train_state, changed, history, self.provenance, self.origin)
 
 # %% ../../nbs/api/training/state.ipynb #067d57af
 def require_room(shapes: TrainState, rollout_steps: int, what: str, runs: int = 1) -> None:
@@ -149,10 +151,11 @@ def pack(config: RunConfig, run_state: RunState) -> Checkpoint:
         "open_row": {"sums": dict(history.open_sums), "values": history.open_values},
         "episode_columns": list(history.episodes),
         "code": [stretch._asdict() for stretch in run_state.provenance],
+        "origin": run_state.origin._asdict(),
     }
     if modules := sorted(filter(None, {config.env.registered_by, config.test_env.registered_by})):
         about["imports"] = modules  # Only for an error message: opening imports nothing.
-    return Checkpoint(about, arrays, as_table(history.rows))
+    return Checkpoint(about, arrays, history.rows.table())
 
 
 class _TooLargeToOpenError(CheckpointError, TooLargeError):
@@ -175,15 +178,12 @@ def history_of(checkpoint: Checkpoint, step: int) -> History:
         for number, row in enumerate(checkpoint.metrics.to_dict("records"))
     )  # The first row keeps its gaps, and with them every column and their order.
     episodes = {name: np.array(stored[name]) for name in about["episode_columns"]}
-    return History(rows, about["open_row"]["sums"], about["open_row"]["values"], episodes)
+    return History(Rows(rows), about["open_row"]["sums"], about["open_row"]["values"], episodes)
 
 
 def provenance_of(checkpoint: Checkpoint) -> Provenance:
-    """The record of the code that trained a saved run. Earlier formats name only the user's."""
-    stretches = checkpoint.about.get("code")
-    if stretches is None:
-        return (Stretch(0, digests_in(checkpoint.about["settings"])),)
-    return tuple(Stretch(**x) for x in stretches)
+    """The record of the code that trained a saved run."""
+    return tuple(Stretch(**x) for x in checkpoint.about["code"])
 
 
 def unpack(config: RunConfig, checkpoint: Checkpoint) -> RunState:
@@ -203,14 +203,13 @@ def unpack(config: RunConfig, checkpoint: Checkpoint) -> RunState:
         raise _TooLargeToOpenError(f"The saved run cannot be opened. {error}") from error
     except (ValueError, TypeError, ArithmeticError, LookupError, MemoryError) as error:
         raise SettingsError(f"The saved settings make no run: {error}") from error
-    arrays = migrate_optimizer(
-        getattr(shapes.learner, "optimizer", None), arrays, "world/learner/optimizer"
-    )
     try:
-        train_state = state_from_named(shapes, migrate_replay(shapes, arrays, "world"), "world")
+        arrays = migrate_arrays(checkpoint.about, shapes, arrays)
+        train_state = state_from_named(shapes, arrays, "world")
     except TooLargeError as error:
         raise _TooLargeToOpenError(f"The saved run cannot be opened. {error}") from error
     except (ValueError, LookupError, OSError) as error:
         raise CheckpointError(f"The saved arrays do not fit the run's parts: {error}.") from error
     history, provenance = history_of(checkpoint, counters.step), provenance_of(checkpoint)
-    return RunState(jax.block_until_ready(train_state), counters, history, provenance)
+    origin = Origin(**checkpoint.about["origin"])
+    return RunState(jax.block_until_ready(train_state), counters, history, provenance, origin)

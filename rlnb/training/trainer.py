@@ -59,7 +59,7 @@ class Trainer(CheckpointManager):
         self.staging = Staging(
             config.learner.rollout_steps, longest, stepwise=not self.collector.traceable
         )
-        self.buffer_history = BufferHistory(config, run_state.counters.step)
+        self.buffer_history = BufferHistory(config, run_state)
         self.last_video = run_state.counters.step
         self.snapshot_folder = folder
         """Where snapshots are read from. A pretrained agent has this, and no `folder`."""

@@ -33,15 +33,13 @@ WORLD_MODEL = {
     "model_lr": 0.01,
     "free_nats": 0.01,
 }
-SAVING = {"save_every": 60}  # The default when these were saved.
+
 # Without the staleness term, which the release counted wrongly.
 LEVEL_REPLAY = {"buffer_size": 8, "staleness_coef": 0.0, "replay_probability": 0.6}
 
 
 def _train(env, learner, curriculum=None, *, dir, until, **options):
-    run = rlnb.Run(
-        env, learner, curriculum, steps=BUDGET, seed=1, dir=dir, log_every=64, **SAVING, **options
-    )
+    run = rlnb.Run(env, learner, curriculum, steps=BUDGET, seed=1, dir=dir, log_every=64, **options)
     return [run.train(until, progress=False)]
 
 
@@ -81,7 +79,7 @@ def dqn_sweep(**where):
     learner = rlnb.DQN(**SMALL, **REPLAY, n_step=3, target_period=5, epsilon_steps=600)
     env, grid = rlnb.make("CartPole", max_steps=14), {"lr": [0.01, 0.003]}
     options = {"steps": BUDGET, "seeds": [3], "grid": grid, "log_every": 64, "progress": False}
-    return rlnb.sweep(env, learner, **options, **where, **SAVING).runs
+    return rlnb.sweep(env, learner, **options, **where).runs
 
 
 def ppo_gymnasium(**where):
