@@ -138,7 +138,7 @@ def large_rewards(evidence: Evidence) -> str | None:
 # %% ../../nbs/api/analysis/checks.ipynb #615945f6
 def _has_target_network(learner: Learner) -> bool:
     """Whether the learner, or the one that it wraps, has the options of a target network."""
-    return hasattr(getattr(learner, "base", learner), "target_period")
+    return hasattr(learner.unwrapped, "target_period")
 
 
 @register_diagnosis("diverged_q")

@@ -221,6 +221,11 @@ class Learner(Options, ABC):
     def check_act(self, *, key: Any, memory: Any, reward: Any, head: Any) -> None:
         """Override this to refuse a call of `Policy.act` that leaves a needed argument as None."""
 
+    @property
+    def unwrapped(self) -> "Learner":
+        """The learner that holds the networks' options: this one, or the one that it wraps."""
+        return self
+
     def _writes(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Learner, method)
 

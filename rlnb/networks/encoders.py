@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Activation', 'Flat', 'product', 'dense', 'MLP', 'conv_layers', 'CNN', 'checked_encoder', 'build_encoder',
-           'describe_encoder', 'convolve']
+           'describe_encoder', 'LidarFeatures', 'convolve']
 
 # %% ../../nbs/api/networks/encoders.ipynb #2417ad26
 import math
@@ -192,3 +192,18 @@ def describe_encoder(encoder: nn.Module) -> str:
     sizes = [image_size(shape, layout) for shape, layout in pairs if layout]
     images = [f"{h}×{w} pixels with {c} channel{'s' * (c > 1)}" for h, w, c in sizes]
     return f"CNN on {', and '.join(images)}"
+
+# %% ../../nbs/api/networks/encoders.ipynb #3bf0795e
+class LidarFeatures(nn.Module):
+    """Log ranges, and the goal as a direction and a distance, from `Navigation`'s observation.
+
+    It needs raw observations, as in `PPO(encoder=LidarFeatures(), normalize_obs=False)`.
+    """
+
+    def __call__(self, obs: jax.Array) -> jax.Array:
+        metres = jnp.maximum(6 * (obs[:, :-5] + 0.5), 0.1)
+        speed, turn_rate, distance, bearing, _ = obs[:, -5:].T
+        goal = jnp.cos(jnp.pi * bearing), jnp.sin(jnp.pi * bearing), bearing
+        nearness = 1 / (1 + 6 * jnp.maximum(distance + 0.5, 0))
+        rest = jnp.stack([2 * speed, turn_rate, 2 * distance, 2 * nearness, *goal], -1)
+        return jnp.concatenate([jnp.log(metres), 2 * rest], -1)

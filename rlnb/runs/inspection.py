@@ -41,7 +41,7 @@ def parameter_counts(policy: Policy) -> dict[str, int]:
 
 def encoder_facts(policy: Policy) -> dict[str, str]:
     """The encoder that the learner's `encoder=` came to. Empty for a network of your own."""
-    learner = getattr(policy.learner, "base", policy.learner)
+    learner = policy.learner.unwrapped
     choice = getattr(learner, "encoder", None)
     if not isinstance(choice, str | nn.Module) or getattr(learner, "network", None) is not None:
         return {}

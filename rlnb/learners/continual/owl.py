@@ -171,6 +171,10 @@ class OWL(Learner):
         return self.bayesian is not None or getattr(self.base, "variance", False)
 
     @property
+    def unwrapped(self) -> Learner:
+        return self.base
+
+    @property
     def has_q_values(self) -> bool:
         return self.base.has_q_values
 

@@ -339,7 +339,9 @@ class OffPolicyLearner(Learner):
         fraction = linear_decay(used, self.final_lr_fraction)
         keys, delay = jax.random.split(key, self.gradient_steps), self._policy_delay
         moving = ("params", "target", "optimizer", "since_target")
-        transform = partial(self.transform, fraction=fraction)
+
+        def transform(group: str) -> Any:
+            return self.transform(group, fraction)
 
         def one_step(number: Any, carry: Any, only: str | None = None) -> Any:
             now = state.replace(**carry)
