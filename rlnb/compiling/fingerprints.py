@@ -319,7 +319,9 @@ class _Walk:
             given = [x for x in thing.options().items() if Static(x[1]) != defaults[x[0]]]
             return [kind, *given, *[UNSEEN] * thing.names_other_code]
         if isinstance(thing, gymnasium.Space):
-            return [kind, thing.shape, *(x for x in vars(thing).items() if x[0][0] != "_")]
+            # Printing a Box adds `low_repr` to it.
+            held = [x for x in vars(thing).items() if x[0][0] != "_" and "_repr" not in x[0]]
+            return [kind, thing.shape, *held]
         own = [kind, *self.named(_attributes(thing).items())] if is_users(kind) else []
         if isinstance(thing, Mapping):
             return [*own, *thing.items()]
