@@ -2602,6 +2602,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'rlnb/experience/host_steps.py'),
                                             'rlnb.experience.host_steps.Bindings.bind': ( 'api/experience/host_steps.html#bindings.bind',
                                                                                           'rlnb/experience/host_steps.py'),
+                                            'rlnb.experience.host_steps.Bindings.decide': ( 'api/experience/host_steps.html#bindings.decide',
+                                                                                            'rlnb/experience/host_steps.py'),
                                             'rlnb.experience.host_steps.HostSteps': ( 'api/experience/host_steps.html#hoststeps',
                                                                                       'rlnb/experience/host_steps.py'),
                                             'rlnb.experience.host_steps.Restarts': ( 'api/experience/host_steps.html#restarts',

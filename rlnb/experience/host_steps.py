@@ -6,6 +6,7 @@
 __all__ = ['Result', 'HostSteps', 'Restarts', 'as_rollout', 'Bindings', 'Stepper']
 
 # %% ../../nbs/api/experience/host_steps.ipynb #b8bb3543
+import operator
 import weakref
 from typing import Any, NamedTuple, TypeVar
 
@@ -108,17 +109,23 @@ def as_rollout(
 
 # %% ../../nbs/api/experience/host_steps.ipynb #be6e4253
 class Bindings(dict[Any, tuple[Any, Bound[Any]]]):
-    """By compiled function, its latest `Bound`."""
+    """By compiled function, its latest `Bound`, and the arguments that it was made for."""
 
     def bind(self, function: "compiled[..., Result]", *fixed: Any) -> Bound[Result]:
-        """`function.bind(*fixed)`, which is quick if only their arrays are new."""
-        leaves, structure = jax.tree_util.tree_flatten(fixed)
-        form = structure, [getattr(x, "shape", x) for x in leaves]
-        old, bound = self.get(function, (None, None))
-        if bound is None or old != form or not bound.is_current():
-            self[function] = _, bound = form, function.bind(*fixed)
+        """`function.bind(*fixed)`, which is quick if they are the very same as last time."""
+        old, bound = self.get(function, ((), None))
+        if bound is None or not (all(map(operator.is_, old, fixed)) and bound.is_current()):
+            self[function] = _, bound = fixed, function.bind(*fixed)
+        return bound
+
+    def decide(self, policy: Policy, mode: Mode, inputs: Any) -> Bound[Any]:
+        """`_decide` for such `inputs`, which is quick if only the policy's arrays are new."""
+        (learner, *old), bound = self.get(_decide, ([None], None))
+        new = [policy.spaces, mode, layout := ByteLayout(inputs)]
+        if bound is None or learner is not policy.learner or old != new or not bound.is_current():
+            self[_decide] = _, bound = [policy.learner, *new], _decide.bind(policy, mode, layout)
         else:
-            bound.rebind(*fixed)
+            bound.rebind(policy, mode, layout)
         return bound
 
 # %% ../../nbs/api/experience/host_steps.ipynb #c825524c
@@ -166,6 +173,8 @@ class Stepper:
         self._masking, self._read = False, Reader()
         self._start, self._reward = np.ones(count, bool), np.zeros(count, np.float32)
         self._label = np.zeros(count, np.int32)
+        self._latest: tuple[Any, Any] = None, None
+        """The observations and masks of the next step."""
         self._memory: Any = None
         self._blank_memory: Any = None
 
@@ -199,8 +208,9 @@ class Stepper:
         if due.any():
             self._renew(due, queue)
             self._draw()
+            self._latest = self._observed()
             self._backlog = Backlog(self.count, pooled=mode == "explore")
-        first = Restarts(policy.spaces, self._task, due, *self._observed(), self._label)
+        first = Restarts(policy.spaces, self._task, due, *self._latest, self._label)
         self._begun = True
         lags = self.simulator.facts.resets == "next step"
         if due.any() or not lags:  # Otherwise the simulator is ahead of the actors.
@@ -214,7 +224,7 @@ class Stepper:
 
     def _play(self, policy: Policy, bits: np.ndarray, queue: LevelQueue, mode: Mode) -> HostSteps:
         """A step for each row of the keys' `bits`."""
-        (obs, mask), rows, decide = self._observed(), [], None
+        (obs, mask), rows, decide = self._latest, [], None
         parts = len(parts_of(self.spaces.action))
         for key in bits:
             empty = mask is not None and not mask.any(-1).all()
@@ -222,7 +232,7 @@ class Stepper:
             seen: Any = obs, self._start, self._reward, self._task, legal
             percept = Percept(*seen)
             inputs = key, percept if self._padding is None else take(percept, self._padding)
-            decide = decide or self.bindings.bind(_decide, policy, mode, ByteLayout(inputs))
+            decide = decide or self.bindings.decide(policy, mode, inputs)
             output, layout, *memories = decide(pack_on_host(inputs), self._memory)
             output, (self._memory, self._blank_memory) = np.asarray(output), memories
             actions = [layout.leaf(output, n)[: self.count] for n in range(parts)]
@@ -237,6 +247,7 @@ class Stepper:
                 self._renew(ended, queue)
                 obs, mask = self._observed()
             rows.append((output, results, *last, obs, mask, self._label))
+        self._latest = obs, mask
         outputs, results, next_obs, *rest = jax.tree.map(lambda *x: np.array(x), *rows)
         return HostSteps(layout.unpack(outputs)[1], self._as_steps(next_obs, results), *rest)
 
