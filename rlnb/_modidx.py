@@ -732,7 +732,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'rlnb.core.masks': { 'rlnb.core.masks._choices': ('api/core/masks.html#_choices', 'rlnb/core/masks.py'),
                                  'rlnb.core.masks.all_legal': ('api/core/masks.html#all_legal', 'rlnb/core/masks.py'),
                                  'rlnb.core.masks.as_mask': ('api/core/masks.html#as_mask', 'rlnb/core/masks.py'),
-                                 'rlnb.core.masks.from_before_masks': ('api/core/masks.html#from_before_masks', 'rlnb/core/masks.py'),
                                  'rlnb.core.masks.mask_fault': ('api/core/masks.html#mask_fault', 'rlnb/core/masks.py'),
                                  'rlnb.core.masks.mask_option': ('api/core/masks.html#mask_option', 'rlnb/core/masks.py'),
                                  'rlnb.core.masks.masked': ('api/core/masks.html#masked', 'rlnb/core/masks.py'),

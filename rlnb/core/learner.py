@@ -139,7 +139,7 @@ class Learner(Options, ABC):
     gives_advantages: ClassVar[bool] = True
     exploration_options: ClassVar[tuple[str, ...]] = ()
     spread_options: ClassVar[tuple[str, ...]] = ()
-    mask_actions: ClassVar[bool | None] = False
+    mask_actions: ClassVar[bool] = False
 
     @abstractmethod
     def init(self, key: jax.Array, spaces: Spaces) -> Any:

@@ -146,7 +146,7 @@ class OWL(Learner):
     num_envs: ClassVar[int] = _from_base("num_envs")  # type: ignore[misc]
     rollout_steps: ClassVar[int] = _from_base("rollout_steps")  # type: ignore[misc]
     gamma: ClassVar[float] = _from_base("gamma")  # type: ignore[misc]
-    mask_actions: ClassVar[bool | None] = _from_base("mask_actions")
+    mask_actions: ClassVar[bool] = _from_base("mask_actions")
     gives_advantages: ClassVar[bool] = _from_base("gives_advantages")
     normalize_obs: ClassVar[bool] = False  # type: ignore[misc]
     """Off, since a new task's statistics would change what the earlier heads read."""

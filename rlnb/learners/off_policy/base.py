@@ -282,7 +282,7 @@ class OffPolicyLearner(Learner):
     def init(self, key: jax.Array, spaces: Spaces, heads: int = 1) -> OffPolicyState:
         """A new state, with an empty buffer and `heads` task heads."""
         params = self.init_params(key, spaces, heads)  # First, as it refuses unsuitable actions.
-        size, masks = self.buffer_size, bool(self.mask_actions) and spaces.masked
+        size, masks = self.buffer_size, self.mask_actions and spaces.masked
         create = partial(Replay.create, on=self.buffer_on, normalized=self.normalize_obs)
         replay = create(spaces, size, self.num_envs, heads, masks=masks)
         zero = jnp.int32(0)

@@ -111,7 +111,7 @@ class DQN(OffPolicyLearner):
         traced=True,
         doc="The share of random actions outside training, unless `greedy=True`.",
     )
-    mask_actions: bool | None = mask_option()  # type: ignore[misc]
+    mask_actions: bool = mask_option()  # type: ignore[misc]
 
     exploration_options: ClassVar[tuple[str, ...]] = (
         "epsilon",

@@ -121,7 +121,7 @@ class PQN(Learner):
     activation: Activation = option(default="relu", doc="The hidden layers' activation.")
     rnn: Literal["gru", "lstm"] | None = option(default=None, doc="`gru`, `lstm` or None.")
     rnn_size: int = option(default=64, low=1, doc="The recurrent layer's width.")
-    mask_actions: bool | None = mask_option()  # type: ignore[misc]
+    mask_actions: bool = mask_option()  # type: ignore[misc]
 
     is_deterministic: ClassVar[bool] = True
     """Outside training it is greedy."""

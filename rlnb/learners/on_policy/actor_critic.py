@@ -206,7 +206,7 @@ class ActorCriticLearner(Learner):
         doc="The Gaussian's initial log standard deviation, for actions scaled to [-1, 1].",
     )
     learn_std: bool = option(default=True, doc="Whether that deviation is learnt.")
-    mask_actions: bool | None = mask_option()  # type: ignore[misc]
+    mask_actions: bool = mask_option()  # type: ignore[misc]
 
     spread_options: ClassVar[tuple[str, ...]] = ("initial_log_std", "learn_std")
 
