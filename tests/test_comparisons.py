@@ -19,6 +19,8 @@ from rlnb.analysis.forks import chance_of_success
 from rlnb.analysis.statistics import improvement, iqm, profile
 from rlnb.curricula.contract import Refreshed
 from rlnb.envs.levels import LevelSet
+from rlnb.studies.comparable import Conditions
+from rlnb.studies.opening import Record
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too few seeds")
 
@@ -128,6 +130,15 @@ def test_a_stopped_sweep_is_scored_with_its_own_evaluation_settings():
         assert table.iqm.tolist() == [6, 6] and set(table.metric) == {"eval/episode_return"}
     with_rule = rlnb.compare({"ours": study, "rule": lambda obs: 0})
     assert with_rule.summary().iqm.tolist() == [6] * 3
+
+
+@pytest.mark.integration
+def test_a_record_has_the_exploration_noise_of_its_learner(tmp_path):
+    learner = rlnb.PQN(num_envs=8, rollout_steps=8, hidden=(8,), epochs=1, minibatches=1)
+    run = rlnb.Run(Pays(), learner, steps=64)
+    (record,) = rlnb.compare(run.save(tmp_path)).runs
+    assert isinstance(record, Record) and "final_epsilon" in Conditions.of_run(record).noise
+    assert Conditions.of_run(record) == Conditions.of_run(run)
 
 
 @pytest.mark.integration

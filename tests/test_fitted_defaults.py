@@ -52,3 +52,26 @@ def test_random_actions_change_the_success_of_a_greedy_agent_by_their_share(kind
     policy = rlnb.Run(env, learner, steps=16).policy
     rates = sfl.refresh(sfl.init(key, env, learner), key, env, policy).state.outcomes.success_rate
     assert jnp.allclose(jnp.abs(rates - 0.5), 0.4, atol=0.01)
+
+
+@pytest.mark.integration
+def test_a_run_is_made_with_the_fitted_values_and_resumes_with_them(tmp_path):
+    parts = rlnb.make("Maze", size=5), rlnb.PPO(num_envs=4, hidden=(4,)), rlnb.PLR()
+    rlnb.Run(*parts, steps=40 * 4 * 256, dir=tmp_path).save()
+    for run in rlnb.Run(*parts, steps=40 * 4 * 256, dir=tmp_path), rlnb.load(tmp_path):
+        assert (run.learner.rollout_steps, run.curriculum.buffer_size) == (256, 10 * 4)
+
+
+@pytest.mark.integration
+def test_a_presets_values_follow_its_overrides():
+    small = {"num_levels": 8, "buffer_size": 4, "mutants": 0, "num_envs": 4, "max_steps": 600}
+    assert rlnb.preset("maze-sfl", **small).curriculum.score_steps == 1800
+    with pytest.raises(ValueError, match="score_steps=1800"):
+        rlnb.preset("maze-sfl", **small, score_steps=500)
+
+
+@pytest.mark.integration
+def test_the_scaling_guides_curricula_fit_its_preset():
+    base, grid = rlnb.preset("cartpole-ppo"), {"curriculum": [None, rlnb.SFL(), rlnb.PLR()]}
+    study = rlnb.sweep(base.env, base.learner, steps=40_000, seeds=1, grid=grid, until=0)
+    assert [run.learner.rollout_steps for run in study.runs] == [64, 64, 512]

@@ -21,7 +21,6 @@ from ..core.learner import Learner
 from ..core.options import option
 from ..core.policy import Policy
 from ..core.seeds import folded_key, split_key
-from ..core.spaces import zeros
 from rlnb.curricula.contract import (
     Buffer,
     Plan,
@@ -30,7 +29,14 @@ from rlnb.curricula.contract import (
     require_whole_episodes,
     with_whole_episodes,
 )
-from .learnability import best_first, dithered, learnability, screen, summarize
+from rlnb.curricula.learnability import (
+    best_first,
+    dithered,
+    is_deterministic,
+    learnability,
+    screen,
+    summarize,
+)
 from .uniform import Pool, Uniform, refilled, start_playing
 from ..envs.catalog import as_levels
 from ..envs.check import check_shapes
@@ -74,19 +80,6 @@ def _solvable(env: Env, levels: Any) -> jax.Array:
 
 
 _mutated = compiled.quickly(mutate_levels)
-
-
-def _is_deterministic(env: Env) -> bool:
-    """Whether the level and the actions decide an episode: no key is left in the program."""
-
-    def program(seed: int) -> str:
-        def play(level: Any, action: Any) -> Any:
-            state, obs = env.reset(jax.random.key(seed), level)
-            return obs, env.step(jax.random.key(seed), state, action)
-
-        return jax.jit(play).lower(env.level_shapes(), zeros(env.spaces.action)).as_text()
-
-    return env.levels_are_seeds or program(0) == program(1)
 
 
 def _means(outcomes: Outcomes, when: str) -> dict[str, float]:
@@ -208,7 +201,7 @@ class SFL(Uniform):
     def _lacks_chance(self, env: Env, learner: Learner) -> bool:
         """Whether every episode on a level would be the same one."""
         plain = self.score is None and not self.score_epsilon
-        return plain and learner.is_deterministic and _is_deterministic(env)
+        return plain and learner.is_deterministic and is_deterministic(env)
 
     def fitted(self, env: Env, learner: Learner, steps: int) -> tuple[Self, Learner]:
         """With scoring that sees whole episodes, and that can tell levels apart."""
