@@ -56,7 +56,7 @@ def test_random_actions_change_the_success_of_a_greedy_agent_by_their_share(kind
 
 @pytest.mark.integration
 def test_a_run_is_made_with_the_fitted_values_and_resumes_with_them(tmp_path):
-    parts = rlnb.make("Maze", size=5), rlnb.PPO(num_envs=4, hidden=(4,)), rlnb.PLR()
+    parts = MAZE, rlnb.PPO(num_envs=4, hidden=(4,)), rlnb.PLR()
     rlnb.Run(*parts, steps=40 * 4 * 256, dir=tmp_path).save()
     for run in rlnb.Run(*parts, steps=40 * 4 * 256, dir=tmp_path), rlnb.load(tmp_path):
         assert (run.learner.rollout_steps, run.curriculum.buffer_size) == (256, 10 * 4)
