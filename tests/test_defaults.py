@@ -159,6 +159,13 @@ def test_runs_that_are_added_to_a_sweep_get_its_saved_values(new_defaults, tmp_p
     assert found == [(lr, seed, gamma) for lr in (rate, 0.1, 0.2) for seed in (0, 1)]
 
 
+def test_a_run_whose_mask_is_now_refused_goes_on_as_the_error_advises(tmp_path):
+    """That error says to pass mask_actions=False, which is how the run was trained."""
+    rlnb.Run(COIN, rlnb.PPO(**SMALL), steps=8, dir=tmp_path).extend(8).save()
+    assert rlnb.Run(COIN, rlnb.PPO(mask_actions=False), steps=8, dir=tmp_path).steps == 16
+    assert rlnb.load(tmp_path, mask_actions=False).steps == 16
+
+
 @pytest.mark.parametrize("release", saves.SAVED_BY)
 def test_a_released_run_keeps_the_name_that_its_release_gave_it(release, tmp_path):
     """Both hashed the folder and the settings, the second without the options that it added."""

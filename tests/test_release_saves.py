@@ -4,16 +4,26 @@ Each zip in fixtures/release holds the folder that a script of release/saves.py 
 release recorded of it. release/make_fixtures.py made them.
 """
 
+import hashlib
+import json
 import re
 import shutil
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import TINY
+from jax.flatten_util import ravel_pytree
 from release import saves
 
 import rlnb
+from rlnb.runs.inspection import buffer_history_of
+from rlnb.storage.directory import Folder
+from rlnb.utils.arrays import to_named
+
+FORMATS = saves.FIXTURES.parent
 
 # Another instruction set moves results by up to 3e-6, and by 3e-5 with EWC.
 ROUNDING = dict.fromkeys(saves.SCRIPTS, 1e-4) | {"owl_ewc_visit_bonus": 5e-4}
@@ -117,3 +127,81 @@ def test_a_fixture_has_work_to_do_on_both_sides_of_its_save(name, tmp_path):
     assert np.median(moves) > 20 * ROUNDING[name]
     for column in {"0/metrics/stage", "0/metrics/replayed", "0/metrics/task"} & finished.keys():
         assert saved[column].any() and finished[column][len(saved[column]) :].any(), column
+
+
+def test_format_1_opens_whole_and_trains_on(tmp_path):
+    expected = json.loads((FORMATS / "format-1" / "expected.json").read_text())
+    folder = shutil.copytree(FORMATS / "format-1" / "run", tmp_path / "run")
+    run = rlnb.load(folder)
+    assert (run.step, run.steps, run.snapshots) == (704, 1280, [512])
+    assert run.learner == rlnb.preset(TINY).learner
+    obs = {name: np.array(x) for name, x in expected["obs"].items()}
+    assert np.allclose(run.policy.value(obs), expected["values"], atol=1e-4)
+    assert np.allclose(run.metrics.episode_return, expected["returns"])
+    assert len(run.episodes) == expected["episodes"]
+    held = run.buffer_levels[sorted(run.buffer_levels.names)]
+    assert run.env.format_levels(held) == expected["buffer"]
+    levels = rlnb.load_levels(FORMATS / "format-1" / "buffer.safetensors", env=run.env)
+    assert run.env.format_levels(levels) == expected["buffer"]
+    assert rlnb.load(folder, step=512).step == 512 and run.train(progress=False).step == 1280
+
+
+def test_the_moments_of_format_1_are_joined_in_the_order_of_the_weights():
+    folder = FORMATS / "format-1" / "run"
+    old = {k: x for k, x in Folder(folder).read().arrays.items() if "/mu/" in k}
+    state = rlnb.load(folder).policy.state
+    joined, unravel = state.optimizer["all"][1][0].mu, ravel_pytree(state.params)[1]
+    split = to_named(unravel(joined), "world/learner/optimizer/all/1/0/mu")
+    assert old.keys() == split.keys() and all(np.array_equal(old[k], split[k]) for k in old)
+
+
+def test_format_3_opens_with_its_mutants_and_trains_on(tmp_path):
+    expected = json.loads((FORMATS / "format-3" / "expected.json").read_text())
+    run = rlnb.load(shutil.copytree(FORMATS / "format-3" / "run", tmp_path / "run"))
+    assert (run.step, run.curriculum.mutants) == (704, 4)
+    assert run.env.format_levels(run.buffer_levels) == expected["buffer"]
+    norms = [np.linalg.norm(x) for x in jax.tree.leaves(run.policy.state)]
+    assert np.allclose(norms, expected["norms"]) and run.train(progress=False).step == 1280
+
+
+def test_format_2_opens_with_its_replay_in_blocks():
+    expected = json.loads((FORMATS / "format-2" / "expected.json").read_text())
+    run = rlnb.load(FORMATS / "format-2" / "run")
+    replay = run.policy.state.replay
+    assert run.step == 40 and replay.size.tolist() == [44] and replay.steps.obs.nbytes > 2**23
+    assert hashlib.sha256(np.asarray(replay.steps.obs)).hexdigest() == expected["images"]
+    assert np.allclose(run.policy.value(replay.steps.obs[0, :4, 0]), expected["values"], rtol=1e-3)
+
+
+def test_format_4_opens_with_its_final_observations_and_trains_on(tmp_path):
+    expected = json.loads((FORMATS / "format-4" / "expected.json").read_text())
+    run = rlnb.load(shutil.copytree(FORMATS / "format-4" / "run", tmp_path / "run"))
+    steps = jax.jit(lambda x: x.read(0, *np.mgrid[:12, :4]))(run.policy.state.replay)
+    assert run.step == 128 and steps.ended.any() and np.array_equal(steps.obs, expected["obs"])
+    assert np.array_equal(steps.next_obs, expected["next_obs"])
+    assert np.allclose(run.policy.value(steps.obs[0]), expected["values"], atol=1e-4)
+    assert run.train(progress=False).step == 192
+
+
+def test_format_1_of_a_sweep_opens_and_trains_on(tmp_path):
+    study = rlnb.load_sweep(shutil.copytree(FORMATS / "sweep-format-1", tmp_path / "sweep"))
+    assert [(run.learner.lr, run.seed) for run in study.runs] == [(0.001, 3), (0.01, 3)]
+    assert np.allclose([run.metrics.loss.iloc[-1] for run in study.runs], [0.505558, 0.477979])
+    assert study.step == 128 and study.train(progress=False).step == 256
+
+
+def test_format_5_opens_with_its_name_and_its_script_resumes_it(tmp_path):
+    """It was made by `preset(TINY, dir=...).train(704)`, with "0" as rlnb's version.
+
+    Under today's version it would be refused after any edit of the code that it uses.
+    """
+    expected = json.loads((FORMATS / "format-5" / "expected.json").read_text())
+    folder = shutil.copytree(FORMATS / "format-5" / "run", tmp_path / "run")
+    for run in (rlnb.load(folder), rlnb.preset(TINY, dir=folder)):
+        assert (run.step, run.name) == (704, expected["name"])
+        assert run.env.format_levels(run.buffer_levels) == expected["buffer"]
+        norms = [np.linalg.norm(x) for x in jax.tree.leaves(run.policy.params)]
+        assert np.allclose(norms, expected["norms"])
+        assert run.metrics.loss.tolist() == expected["loss"]
+    assert list(buffer_history_of(run._trainer)) == expected["history"]
+    assert run.train(progress=False).step == 1280

@@ -325,7 +325,7 @@ def sfl(tmp_path):
     return rlnb.load(shutil.copytree(FIXTURES / "format-3" / "run", tmp_path / "sfl"))
 
 
-def test_an_album_of_nonsense_is_left_out_with_a_warning(sfl):
+def test_a_buffer_history_of_nonsense_is_left_out_with_a_warning(sfl):
     path = sfl.dir / "album.safetensors"
     with safetensors.safe_open(path, "numpy") as file:
         notes, arrays = file.metadata(), safetensors.numpy.load_file(path)
@@ -352,7 +352,7 @@ def test_a_name_with_a_carriage_return_or_a_lone_surrogate_round_trips(tmp_path)
     assert {*NAMES, *(f"eval/level/{x}/episode_return" for x in NAMES)} <= set(opened.metrics)
 
 
-def test_an_album_keeps_such_names(sfl):
+def test_a_buffer_history_keeps_such_names(sfl):
     step, page = next(iter(buffer_history_of(sfl._trainer).items()))
     levels = rlnb.LevelSet(sfl.env, page.levels[[0] * len(NAMES)].arrays, NAMES)
     table = pd.DataFrame(np.eye(len(NAMES)), columns=NAMES)

@@ -1,20 +1,15 @@
 """Kills, full disks, damaged files and old formats."""
 
-import hashlib
-import json
 import shutil
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, TINY, assert_same_run, python
-from jax.flatten_util import ravel_pytree
 
 import rlnb
 from rlnb.storage.checkpoint import Checkpoint
 from rlnb.storage.directory import Folder
-from rlnb.utils.arrays import to_named
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -146,64 +141,3 @@ def test_a_large_array_is_written_only_where_it_changed(tmp_path):
     folder.write(checkpoint())
     assert list(folder.saves()) == [3, 2, 1]
     assert np.array_equal(folder.read().arrays["images"], images)
-
-
-def test_format_1_opens_whole_and_trains_on(tmp_path):
-    expected = json.loads((FIXTURES / "format-1" / "expected.json").read_text())
-    folder = shutil.copytree(FIXTURES / "format-1" / "run", tmp_path / "run")
-    run = rlnb.load(folder)
-    assert (run.step, run.steps, run.snapshots) == (704, 1280, [512])
-    assert run.learner == rlnb.preset(TINY).learner
-    obs = {name: np.array(x) for name, x in expected["obs"].items()}
-    assert np.allclose(run.policy.value(obs), expected["values"], atol=1e-4)
-    assert np.allclose(run.metrics.episode_return, expected["returns"])
-    assert len(run.episodes) == expected["episodes"]
-    held = run.buffer_levels[sorted(run.buffer_levels.names)]
-    assert run.env.format_levels(held) == expected["buffer"]
-    levels = rlnb.load_levels(FIXTURES / "format-1" / "buffer.safetensors", env=run.env)
-    assert run.env.format_levels(levels) == expected["buffer"]
-    assert rlnb.load(folder, step=512).step == 512 and run.train(progress=False).step == 1280
-
-
-def test_the_moments_of_format_1_are_joined_in_the_order_of_the_weights():
-    folder = FIXTURES / "format-1" / "run"
-    old = {k: x for k, x in Folder(folder).read().arrays.items() if "/mu/" in k}
-    state = rlnb.load(folder).policy.state
-    joined, unravel = state.optimizer["all"][1][0].mu, ravel_pytree(state.params)[1]
-    split = to_named(unravel(joined), "world/learner/optimizer/all/1/0/mu")
-    assert old.keys() == split.keys() and all(np.array_equal(old[k], split[k]) for k in old)
-
-
-def test_format_3_opens_with_its_mutants_and_trains_on(tmp_path):
-    expected = json.loads((FIXTURES / "format-3" / "expected.json").read_text())
-    run = rlnb.load(shutil.copytree(FIXTURES / "format-3" / "run", tmp_path / "run"))
-    assert (run.step, run.curriculum.mutants) == (704, 4)
-    assert run.env.format_levels(run.buffer_levels) == expected["buffer"]
-    norms = [np.linalg.norm(x) for x in jax.tree.leaves(run.policy.state)]
-    assert np.allclose(norms, expected["norms"]) and run.train(progress=False).step == 1280
-
-
-def test_format_2_opens_with_its_replay_in_blocks():
-    expected = json.loads((FIXTURES / "format-2" / "expected.json").read_text())
-    run = rlnb.load(FIXTURES / "format-2" / "run")
-    replay = run.policy.state.replay
-    assert run.step == 40 and replay.size.tolist() == [44] and replay.steps.obs.nbytes > 2**23
-    assert hashlib.sha256(np.asarray(replay.steps.obs)).hexdigest() == expected["images"]
-    assert np.allclose(run.policy.value(replay.steps.obs[0, :4, 0]), expected["values"], rtol=1e-3)
-
-
-def test_format_4_opens_with_its_final_observations_and_trains_on(tmp_path):
-    expected = json.loads((FIXTURES / "format-4" / "expected.json").read_text())
-    run = rlnb.load(shutil.copytree(FIXTURES / "format-4" / "run", tmp_path / "run"))
-    steps = jax.jit(lambda x: x.read(0, *np.mgrid[:12, :4]))(run.policy.state.replay)
-    assert run.step == 128 and steps.ended.any() and np.array_equal(steps.obs, expected["obs"])
-    assert np.array_equal(steps.next_obs, expected["next_obs"])
-    assert np.allclose(run.policy.value(steps.obs[0]), expected["values"], atol=1e-4)
-    assert run.train(progress=False).step == 192
-
-
-def test_format_1_of_a_sweep_opens_and_trains_on(tmp_path):
-    study = rlnb.load_sweep(shutil.copytree(FIXTURES / "sweep-format-1", tmp_path / "sweep"))
-    assert [(run.learner.lr, run.seed) for run in study.runs] == [(0.001, 3), (0.01, 3)]
-    assert np.allclose([run.metrics.loss.iloc[-1] for run in study.runs], [0.505558, 0.477979])
-    assert study.step == 128 and study.train(progress=False).step == 256

@@ -122,6 +122,7 @@ def given_options(part: "Options") -> set[str]:
     """The names of the options whose values the user chose, and not rlnb."""
     own = (x for x in type(part).__mro__ if not is_ours(x))
     declared = {name for x in own for name in inspect.get_annotations(x)}
+    declared.discard("mask_actions")  # That declares what a learner can do, and is no choice.
     return declared.union(vars(part)["_given"]).intersection(part.option_names())
 
 

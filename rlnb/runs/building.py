@@ -26,10 +26,16 @@ from .warm_start import WarmStart, WeightSource
 from ..storage.checkpoint import Checkpoint, reading
 from ..storage.directory import Folder
 from ..storage.migrations import migrate_settings
-from ..storage.origin import UNKNOWN_PRESET, Origin
 from ..storage.resuming import SavedValues
-from ..storage.serialization import flat_settings, rebuild_options, rebuilding, set_digests
-from ..training.best import require_judgeable
+from rlnb.storage.serialization import (
+    UNKNOWN_PRESET,
+    Origin,
+    flat_settings,
+    rebuild_options,
+    rebuilding,
+    set_digests,
+)
+from ..training.best import require_best_column
 from ..training.checkpointing import announce_resuming, changes_since, require_same_run
 from ..training.config import MOST_STEPS, RunConfig
 from ..training.provenance import latest
@@ -67,7 +73,7 @@ def _refuse_wrong_results(config: RunConfig) -> None:
 def _refuse_unkept_results(config: RunConfig, has_folder: bool, has_trackers: bool) -> None:
     if config.snapshot_every and not has_folder:
         raise ValueError("snapshot_every needs a dir to keep the snapshots in.")
-    require_judgeable(config)
+    require_best_column(config)
     if config.keep_best and not has_folder and config.stop_at is None:
         raise ValueError("keep_best needs a dir to keep the best state in.")
     if config.video_every and not has_folder and not has_trackers:

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 from ..core.options import Options, given_options
 from .migrations import migrate_node
-from .references import options_to_pass
-from .registry import name_of
+from .registry import name_of, options_to_pass
 from rlnb.storage.serialization import (
     Arrays,
     describe,

@@ -10,7 +10,7 @@ import re
 from typing import Any, get_type_hints
 
 from ..core.options import checked
-from .origin import Origin
+from .serialization import Origin
 
 # %% ../../nbs/api/storage/schema.ipynb #777c8a2f
 _NODES: dict[str, dict[str, Any]] = {

@@ -23,8 +23,7 @@ from ..runs.building import open_trainer
 from ..runs.run import Run, as_run
 from ..storage.checkpoint import Checkpoint
 from ..storage.directory import Folder
-from ..storage.references import must_be_passed, options_to_pass
-from ..storage.registry import built_ins
+from ..storage.registry import built_ins, must_be_passed, options_to_pass
 from ..storage.resuming import matches
 from ..storage.serialization import describe, flat_description
 from .members import Member

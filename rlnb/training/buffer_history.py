@@ -67,7 +67,7 @@ class BufferHistory:
     def record(self, run_state: RunState) -> bool:
         """Takes a snapshot if one is due, and says whether it did."""
         config, counters = self.config, run_state.counters
-        if not config.holds_levels or counters.step in self.snapshots:
+        if not config.curriculum.holds_levels or counters.step in self.snapshots:
             return False
         if (period := buffer_snapshot_period(config, counters)) is not None:
             due = counters.step >= next_multiple(self._last_step, period)
@@ -118,7 +118,7 @@ class BufferHistory:
         return Buffer(levels, table, tuple(snapshot["table"]))
 
     def _read(self, path: Path) -> BufferSnapshots:
-        if not self.config.holds_levels or not path.is_file():
+        if not self.config.curriculum.holds_levels or not path.is_file():
             return {}
         try:
             with reading(path), safetensors.safe_open(path, "numpy") as file:

@@ -154,11 +154,6 @@ class RunConfig(Options):
         return {prefix: test for prefix, test in tests.items() if test[1]}
 
     @property
-    def holds_levels(self) -> bool:
-        """Whether the curriculum has a buffer."""
-        return type(self.curriculum).buffer is not Curriculum.buffer
-
-    @property
     def log_period(self) -> int:
         """The steps between rows of metrics."""
         return self.log_every or max(1, self.steps // 2000)

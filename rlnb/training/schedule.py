@@ -69,7 +69,9 @@ def video_due(config: RunConfig, counters: Counters) -> bool:
 
 def buffer_snapshot_period(config: RunConfig, counters: Counters) -> int | None:
     """The steps between snapshots of a level buffer that changes between refreshes."""
-    drifts = config.holds_levels and config.curriculum.buffer_drifts(config.env, config.learner)
+    drifts = config.curriculum.holds_levels and config.curriculum.buffer_drifts(
+        config.env, config.learner
+    )
     return max(1, counters.budget // 32) if drifts else None
 
 

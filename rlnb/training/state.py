@@ -22,8 +22,7 @@ from ..experience.tables import DeviceTable, HostTable
 from ..storage.buffers import state_from_named, state_to_named
 from ..storage.checkpoint import Checkpoint
 from ..storage.migrations import migrate_arrays
-from ..storage.origin import Origin
-from ..storage.serialization import Arrays, describe_config
+from ..storage.serialization import Arrays, Origin, describe_config
 from .config import RunConfig
 from .metrics import History, Rows
 from .provenance import Provenance, Stretch
