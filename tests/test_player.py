@@ -97,7 +97,7 @@ def test_a_level_in_failures_opens_in_episode_and_the_editor():
     forward = rlnb.Policy.from_function(env.spaces, lambda key, obs: 2)
     levels = rlnb.LevelSet(env, *parse_mazes("name: hall\n>.G"))
     subject = Subject(env, forward, rlnb.Uniform(), None, None, None, {0: lambda: forward}, {})
-    explorer = explore(subject, levels, None, {})
+    explorer = explore(subject, levels)
     assert list(explorer.controls) == ["episode"]  # No other tab has been drawn.
     failures = explorer["failures"]
     assert failures.levels.names == ("hall",)

@@ -58,7 +58,7 @@ def test_the_worst_case_has_the_time_limit_of_perfect_mazes():
 def test_the_views_play_perfect_mazes_to_their_own_limit(monkeypatch):
     maze, limit = rlnb.perfect_mazes(1, 23), 2 * 23**2
     assert len(play(MAZE, [("", TURNING)], maze).clips[0][0].episode) == limit
-    explorer = explore(subject(TURNING, eval_levels=maze), None, None, {})
+    explorer = explore(subject(TURNING, eval_levels=maze))
     assert len(explorer["episode"].episode) == explorer["editor"].trial.mean_length == limit
     (future,) = fork(MAZE, TURNING, maze, explorer["episode"].episode, 8, futures=1)
     assert len(future) == limit - 8
@@ -114,7 +114,7 @@ PICKY = rlnb.Policy(Picky(), None, Normalizers(), MAZE.spaces)
     ],
 )
 def test_every_tab_obeys_the_options_of_explore(options, success):
-    explorer = explore(subject(PICKY), HALL, None, options)
+    explorer = explore(subject(PICKY), HALL, **options)
     assert explorer["failures"].figure.axes[0].get_title() == f"hall\nsuccess {success:.2f}"
     assert explorer["editor"].trial.success == explorer["episode"].episode.success == success
     assert explorer["values"]["head"].value == options["head"]

@@ -66,7 +66,7 @@ def updates(run: rlnb.Run, count: int = 1) -> Callable[[], Any]:
     return lambda: run.train(run.step + count * run.learner.batch_size, progress=False)
 
 
-def calls_of_a_run(env: Any, folder: Path, has_success: bool) -> Iterator[Call]:
+def calls_of_a_run(env: Any, folder: Path) -> Iterator[Call]:
     def make() -> rlnb.Run:
         return rlnb.Run(env, small_ppo(), steps=1e8, log_every=1)
 
@@ -79,8 +79,7 @@ def calls_of_a_run(env: Any, folder: Path, has_success: bool) -> Iterator[Call]:
     yield Call("evaluate, 10,000 episodes", lambda: run.evaluate(episodes=10_000))
     yield Call("rollout, 1 episode", run.rollout)
     yield Call("rollout, 40 episodes", lambda: run.rollout(episodes=40))
-    if has_success:
-        yield Call("worst_case, 1,000 levels", lambda: run.worst_case(1000))
+    yield Call("worst_case, 1,000 levels", lambda: run.worst_case(1000))
     policy, obs = run.policy, run.rollout()[0].steps.obs[:1]
     batch = np.repeat(obs, 1024, 0)
     yield Call("policy", lambda: run.policy)
@@ -111,11 +110,11 @@ def player_frames(name: str, run: rlnb.Run, episodes: int) -> Iterator[Call]:
 
 
 def built_in(folder: Path) -> Iterator[Call]:
-    return calls_of_a_run("CartPole", folder, has_success=False)
+    return calls_of_a_run("CartPole", folder)
 
 
 def own(folder: Path) -> Iterator[Call]:
-    return calls_of_a_run(rlnb.wrappers.TimeLimit(Walk(), 50), folder, has_success=True)
+    return calls_of_a_run(rlnb.wrappers.TimeLimit(Walk(), 50), folder)
 
 
 def shipped(folder: Path) -> Iterator[Call]:
