@@ -59,9 +59,10 @@ def option(
 # %% ../../nbs/api/core/options.ipynb #f2d0be3b
 def _documented(cls: type) -> list[tuple[str, str, str]]:
     """The name, default and meaning of each option that has a `doc`."""
+    first = getattr(cls, "_listed_first", ())
     return [
         (x.name, "required" if x.default is dataclasses.MISSING else repr(x.default), doc)
-        for x in dataclasses.fields(cls)
+        for x in sorted(dataclasses.fields(cls), key=lambda x: (*first, x.name).index(x.name))
         if (doc := x.metadata.get("doc"))
     ]
 
@@ -153,6 +154,7 @@ class Options(ByValue):
     """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
+    _listed_first: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
