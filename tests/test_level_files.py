@@ -8,6 +8,7 @@ import pytest
 
 import rlnb
 from rlnb.core.policy import Policy
+from rlnb.envs.contract import random_levels
 from rlnb.envs.grids.maze_text import parse_mazes
 from rlnb.envs.grids.task_text import parse_grids
 from rlnb.envs.levels import LevelSet
@@ -156,3 +157,9 @@ def test_text_is_read_as_it_was_written_in_every_encoding(tmp_path):
         for data in files:
             path.write_bytes(data)
             assert read_text(path) == text, data
+
+
+def test_random_levels_do_not_depend_on_the_count_that_is_compiled():
+    env, key = rlnb.make("CartPole"), jax.random.key(0)
+    drawn, plain = random_levels(env, key, 5).arrays, jax.jit(lambda: env.draw_levels(key, 5))()
+    jax.tree.map(np.testing.assert_array_equal, drawn, plain)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import rlnb
-from rlnb.envs.catalog import ENVIRONMENTS
+from rlnb.envs.catalog import offered
 from rlnb.envs.kinetix.adapter import Kinetix
 
 NBS = Path(__file__).parents[1]
@@ -68,8 +68,7 @@ def public_names() -> list[Name]:
             found += [Name(getattr(thing, x), f"rlnb.{name}.{x}") for x in thing.__all__]
         else:
             found.append(Name(thing, f"rlnb.{name}"))
-    for name, module in ENVIRONMENTS.items():
-        thing = getattr(import_module(f"rlnb.envs.{module}"), name)
+    for name, thing in offered("ENVIRONMENTS").items():
         found.append(Name(thing, f'rlnb.make("{name}")'))
     found.append(Name(Kinetix, 'rlnb.make("kinetix:s")'))
     found += [Name(getattr(import_module(x), name), name, x) for x, name in building_blocks()]
