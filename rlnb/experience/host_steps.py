@@ -79,7 +79,7 @@ def _decide(policy: Policy, mode: Mode, layout: ByteLayout, data: Any, memory: A
     """From a packed key and percept: packed actions and decision, the next memory, a blank one."""
     bits, percept = layout.unpack(data)
     key = jax.random.wrap_key_data(bits, impl="threefry2x32")
-    decision = policy.decide(key, percept, memory, mode)
+    decision = policy.decide(key, percept := Percept(*percept), memory, mode)
     output = to_env_action(policy.spaces.action, decision.action), decision
     blank = policy.initial_memory(len(percept.start))
     return pack(output), ByteLayout(output), decision.memory, blank
@@ -229,8 +229,7 @@ class Stepper:
         for key in bits:
             empty = mask is not None and not mask.any(-1).all()
             legal = or_any(self.spaces.action, mask) if empty else mask
-            seen: Any = obs, self._start, self._reward, self._task, legal
-            percept = Percept(*seen)
+            percept = obs, self._start, self._reward, self._task, legal
             inputs = key, percept if self._padding is None else take(percept, self._padding)
             decide = decide or self.bindings.decide(policy, mode, inputs)
             output, layout, *memories = decide(pack_on_host(inputs), self._memory)
@@ -239,9 +238,9 @@ class Stepper:
             if mask is not None:
                 refuse_fault(mask_fault(legal, layout.leaf(output, parts)[: self.count]))
             results = self._step_to_end(actions, mask) if empty else self._step(actions)
-            ended = results[1] + results[2] > 0
+            ended = (terminated := results[1] > 0) | (results[2] > 0)
             # Training bootstraps from the last observation of a truncated episode.
-            obs, mask = last = self._observed(results[1] > 0 if mode == "explore" else ended)
+            obs, mask = last = self._observed(terminated if mode == "explore" else ended)
             self._draw()
             if ended.any():
                 self._renew(ended, queue)
@@ -268,7 +267,8 @@ class Stepper:
     def _step(self, actions: list[np.ndarray]) -> np.ndarray:
         """Rows for the reward, both endings, success and each outcome."""
         idle, results = self.simulator.idle, self.simulator.step(actions, self._read)
-        self._start, self._reward = idle, np.where(idle, np.float32(0), results[0])
+        self._start, self._reward = idle, results[0].copy()
+        self._reward[idle] = 0
         if self._masking and not self.spaces.masked:
             for reading in filter(None, self.simulator.readings):
                 where = "the info of step but not of reset"

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.spaces import action_rows, map_space
+from ...core.spaces import action_rows, is_composite, map_space
 from .facts import Facts, RenderError, unread_changes, unread_text
 from .instances import Instances
 from .readers import Reader, Reading
@@ -71,7 +71,8 @@ class InstanceSimulator(Simulator):
         self._instances, self._rows = instances, list[Any]([None] * count)
 
     def _join(self) -> None:
-        self.obs = map_space(lambda _, *rows: rows, self.space, *self._rows)
+        rows, nested = self._rows, is_composite(self.space)
+        self.obs = map_space(lambda _, *parts: parts, self.space, *rows) if nested else rows
 
     def reset(self, rows: list[int], seeds: Sequence[int | None], read: Reader) -> None:
         results = self._instances.call("reset", list(zip(rows, seeds, strict=True)), read)
