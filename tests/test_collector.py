@@ -1,14 +1,18 @@
 """One collector, and transforms of a user's own."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import rlnb
+from rlnb.compiling import programs
 from rlnb.core.seeds import key_for
 from rlnb.envs.adapters.host import HostEnv
 from rlnb.experience.transforms import Transform, Transformed
@@ -119,3 +123,42 @@ class Clash(Transform):
 def test_transforms_that_would_give_a_wrong_result_are_refused(transforms, message):
     with pytest.raises(ValueError, match=message):
         train(rlnb.probes.Coin(), *transforms)
+
+
+def imported_cartpole():
+    import gymnasium.envs.classic_control as classic
+
+    return classic.CartPoleEnv(sutton_barto_reward=np.random.default_rng(0).random() < 0)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "CartPole",
+        imported_cartpole,
+        pytest.param("gymnasium:CartPole-v1", marks=pytest.mark.integration),
+        pytest.param("gymnax:CartPole-v1", marks=pytest.mark.integration),
+    ],
+)
+def test_another_call_or_a_nearby_number_of_episodes_traces_nothing(env):
+    run = rlnb.Run(env, Witness(num_envs=2, rollout_steps=3), steps=60)
+    table, episodes = run.train(6, progress=False).evaluate(episodes=8), run.rollout(episodes=8)
+    traces = programs._traces.cache_info().misses
+    assert run.evaluate(episodes=5).equals(table[:5])
+    fewer = run.rollout(episodes=5)
+    for ours, theirs in zip(fewer, episodes[:5], strict=True):
+        assert np.array_equal(ours.steps.obs, theirs.steps.obs)
+    assert run.train(12, progress=False).step == 12
+    assert programs._traces.cache_info().misses == traces
+
+
+@pytest.mark.integration
+def test_workers_do_not_run_an_unguarded_script_again(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import gymnasium\n"
+        "from rlnb.envs.adapters.instances import Workers\n"
+        "workers = Workers(lambda: gymnasium.make('CartPole-v1'), 1)\n"
+        "print(workers.call('reset', [(0, 3)])[0][0].tolist())\n"  # It exits without closing them.
+    )
+    printed = subprocess.check_output([sys.executable, script], text=True, timeout=120)
+    assert printed.split("\n") == [str(gymnasium.make("CartPole-v1").reset(seed=3)[0].tolist()), ""]

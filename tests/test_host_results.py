@@ -481,6 +481,24 @@ def test_a_text_key_that_differs_between_episodes_is_refused():
     assert returns(lambda: wrappers.FilterObservation(Told(), ["time"])) == [3, 3]
 
 
+@pytest.mark.filterwarnings("ignore:The agent does not see")
+@pytest.mark.parametrize("way", [as_env, rows_of])
+def test_a_text_key_is_refused_when_it_changes_within_an_episode(way):
+    class Told(Clock):
+        observation_space = gym.Dict(time=Clock.observation_space, mission=gym.Text(9))
+
+        def __init__(self, turns_at):
+            self.turns_at = turns_at
+
+        def observe(self):
+            mission = "left" if self.time < self.turns_at else "right"
+            return {"time": super().observe()[0], "mission": mission}, {}
+
+    assert returns(way(partial(Told, 9))) == [3, 3]
+    with pytest.raises(ValueError, match=r"'mission' changes during play.*FilterObservation"):
+        returns(way(partial(Told, 2)))
+
+
 def test_a_run_never_plays_the_environment_of_a_later_value_of_a_variable():
     made = 0
 

@@ -9,6 +9,7 @@ __all__ = ['ADAPTERS', 'require_gymnasium', 'UnknownIdError', 'naming_imports', 
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from contextvars import Context
 from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar, NoReturn
@@ -19,6 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ...compiling.redefinition import current_code
 from ...core.options import Options, Static, option
 from ...core.spaces import Spaces, zeros
 from .facts import Facts, facts_of, variables_of, with_pictures
@@ -91,6 +93,7 @@ def _store(env: "HostEnv", facts: Facts, old: Facts | None) -> None:
     global _revision  # Setting a variable of the library makes every program be traced again.
     if old is not None and old._replace(spec=facts.spec) != facts:
         _revision = object()
+        Context().run(current_code)  # That is noticed now, even inside the caller's own scope.
     _facts[Static(env)] = facts
 
 # %% ../../../nbs/api/envs/adapters/host.ipynb #564bc55c
