@@ -111,7 +111,8 @@ def test_one_members_nan_stops_neither_its_batch_nor_changes_it(tmp_path):
     columns = ["step", "loss", "grad_norm"]
     assert study.runs[0].metrics[columns].equals(healthy.runs[0].metrics[columns][:5])
     with pytest.warns(UserWarning, match=r"Too few seeds.*1 stopped early.*1 have no score"):
-        assert study.summary("loss").unfinished.tolist() == [1, 0, 0]
+        table = study.summary("loss")
+    assert table.unfinished.tolist() == [1, 0, 0, 0] and table.failed.tolist() == [0, 0, 0, 1]
 
 
 @pytest.mark.slow
