@@ -38,7 +38,8 @@ def whole():
 @pytest.mark.integration
 def test_a_stopped_search_resumes_to_the_same_bits(whole, tmp_path, monkeypatch, capsys):
     forbid_compiling(monkeypatch)
-    monkeypatch.setattr("rlnb.utils.devices.count_cores", lambda: 1)  # The timing differs too.
+    # With one core, the timing differs too.
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0}, raising=False)
     home, stops = tmp_path / "search", [("trial=4,seed=0", 64), ("seed=2", 192)]
 
     def interrupt(run, row):  # In a round that mixes old and new trials, and on a fresh seed.
