@@ -16,13 +16,8 @@ from rlnb.compiling import programs
 from rlnb.core.seeds import key_for
 from rlnb.envs.adapters.host import HostEnv
 from rlnb.experience.transforms import Transform, Transformed
-from rlnb.training.update import (
-    FAULTS,
-    Components,
-    compiled_updates,
-    create_train_state,
-    run_updates,
-)
+from rlnb.training.reports import FAULTS
+from rlnb.training.update import Components, compiled_updates, create_train_state, run_updates
 from rlnb.utils.arrays import from_named, to_named
 
 

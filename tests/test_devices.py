@@ -16,7 +16,7 @@ import rlnb
 from rlnb.experience.compiled_collector import block_size
 from rlnb.runs.presets import from_preset
 from rlnb.studies.executors import Placement
-from rlnb.training.update import Report, fetch_reports
+from rlnb.training.reports import Report, fetch_reports
 from rlnb.utils import devices
 from rlnb.utils.trees import count_bytes
 

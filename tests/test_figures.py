@@ -23,7 +23,7 @@ from rlnb.runs.inspection import run_html
 from rlnb.studies.scores import Scored, score_of
 from rlnb.training import schedule as work
 from rlnb.training.metrics import History
-from rlnb.training.update import Report
+from rlnb.training.reports import Report
 from rlnb.utils.files import shipped
 from rlnb.views.curves import plot_curves
 from rlnb.views.plots import live

@@ -21,7 +21,7 @@ from ..analysis.averages import EPISODE_COLUMNS
 from ..analysis.evaluation import episode_columns
 from ..envs.levels import LevelSet
 from .config import RunConfig
-from .update import Report
+from .reports import Report
 from ..utils.errors import suggest
 from ..utils.trees import take
 

@@ -26,16 +26,10 @@ from ..envs.contract import random_levels
 from ..envs.levels import LevelSet
 from .config import RunConfig
 from .metrics import History, Rows
+from .reports import FAULTS, MISFIT, WRONG_TASK, Report
 from .staging import keep_alive
 from .state import Counters, RunState
-from rlnb.training.update import (
-    FAULTS,
-    MISFIT,
-    WRONG_TASK,
-    Report,
-    TrainState,
-    strip_weak_types,
-)
+from .update import TrainState, strip_weak_types
 from ..utils.devices import on_cpu
 from ..utils.errors import NonFiniteError
 from ..utils.pacing import next_multiple

@@ -17,13 +17,12 @@ import jax
 import numpy as np
 
 from . import schedule
+from .reports import Report, fetch_reports
 from .session import Session
 from .staging import bases_of
 from rlnb.training.update import (
-    Report,
     TrainState,
     compiled_updates,
-    fetch_reports,
     member_of,
     run_together,
     run_updates,
