@@ -123,7 +123,9 @@ def test_a_parts_own_option_called_bonus_can_still_be_swept():
         bonus: float = 0.0
 
     base = {"env": COIN, "learner": Generous(), "curriculum": None}
-    [setting] = expand(base, {"bonus": [2]})
+    with pytest.raises(ValueError, match="Say which 'bonus'"):
+        expand(base, {"bonus": [2]})
+    [setting] = expand(base, {"learner.bonus": [2]})
     assert setting.arguments["learner"].bonus == 2 and "bonus" not in setting.arguments
 
 

@@ -158,6 +158,21 @@ def test_the_class_behind_a_registered_id_counts(tmp_path, monkeypatch):
         rlnb.Run("gymnasium:Logging-v0", SMALL, steps=16, dir=tmp_path)
 
 
+def test_a_live_run_follows_an_id_that_is_registered_again_or_refuses(monkeypatch):
+    def register(old="", new=""):
+        source = LOGGING.replace("LOG.append(action)", "").replace(old, new)
+        spec = gymnasium.envs.registration.EnvSpec("Logging-v0", notebook(source)["Logging"])
+        monkeypatch.setitem(gymnasium.registry, "Logging-v0", spec)
+        return rlnb.Run("gymnasium:Logging-v0", SMALL, steps=48)
+
+    run = register().train(16, progress=False)
+    register("return 0, PAY", "return 0, 2 * PAY")
+    assert returns(run.train(32, progress=False)) == [1, 2]
+    register("Discrete(2)", "Discrete(2, start=-1)")
+    with pytest.raises(ValueError, match="this run was made with"):
+        run.train(progress=False)
+
+
 @pytest.mark.integration
 def test_an_edit_of_the_library_counts_and_an_upgrade_does_not(tmp_path):
     package = shutil.copytree(ROOT / "rlnb", tmp_path / "rlnb")

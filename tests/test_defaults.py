@@ -89,13 +89,35 @@ def test_a_released_script_keeps_its_saved_values(name, release, new_defaults, t
         assert runs[0].step == saves.SAVED_AT
 
 
-def test_a_given_value_that_differs_is_refused_even_if_it_is_the_default(tmp_path, capsys):
+def test_a_value_that_is_deleted_from_the_script_is_not_kept(new_defaults, tmp_path, capsys):
+    rlnb.Run(COIN, rlnb.PPO(**SMALL, gamma=0.5), steps=8, workers=0, dir=tmp_path).save()
+    with pytest.raises(rlnb.CheckpointError, match=r"learner\.gamma: saved 0\.5, given 0\.99"):
+        rlnb.Run(COIN, rlnb.PPO(**SMALL), steps=8, dir=tmp_path)
+    new_defaults(rlnb.PPO, epochs=9)
+    assert rlnb.Run(COIN, rlnb.PPO(**SMALL, gamma=0.5), steps=8, dir=tmp_path).learner.epochs == 4
+    assert "keeps its saved learner.epochs=4." in capsys.readouterr().out
+
+
+def test_an_extended_sweep_resumes_and_a_new_seed_is_like_its_own_setting(tmp_path, capsys):
+    def sweep(steps, seeds):
+        parts = rlnb.make("Maze", size=3, walls=1, max_steps=8), rlnb.PPO(**SMALL), rlnb.PLR()
+        grid = {"rollout_steps": [8, 32]}
+        return rlnb.sweep(*parts, steps=steps, seeds=seeds, grid=grid, dir=tmp_path, until=0)
+
+    def chosen(study):
+        return [(x.curriculum.buffer_size, x.settings["eval_every"]) for x in study.runs]
+
+    first, second = chosen(study := sweep(6400, 1))
+    assert first != second and len([run.save() for run in study.extend(6400).runs]) == 2
+    assert chosen(sweep(12800, 2)) == [first, first, second, second]
+    said = capsys.readouterr().out
+    assert all(f"curriculum.buffer_size={size}" in said for size, _ in (first, second))
+
+
+def test_a_given_value_that_differs_is_refused_even_if_it_is_the_default(tmp_path):
     rlnb.Run(COIN, rlnb.PPO(**SMALL, gamma=0.5), steps=8, seed=3, dir=tmp_path).save()
-    run = rlnb.Run(COIN, rlnb.PPO(), steps=8, dir=tmp_path)
-    assert (run.seed, run.learner) == (3, rlnb.PPO(**SMALL, gamma=0.5))
-    assert "keeps its saved seed=3, learner." in capsys.readouterr().out
     with pytest.raises(rlnb.CheckpointError) as refusal:
-        rlnb.Run(COIN, rlnb.PPO().replace(gamma=rlnb.PPO().gamma), steps=8, seed=0, dir=tmp_path)
+        rlnb.Run(COIN, rlnb.PPO(**SMALL, gamma=rlnb.PPO().gamma), steps=8, seed=0, dir=tmp_path)
     assert [x.split(":")[0] for x in str(refusal.value).splitlines()[1:-1]] == [
         "  learner.gamma",
         "  seed",
@@ -130,7 +152,7 @@ def test_a_shipped_preset_resumes_its_folder_and_no_other_presets(new_presets, t
     changed["curriculum"] = {"name": "PLR"}
     assert rlnb.preset("cartpole-ppo", dir=new, lr=0.1).settings == before[1]
     with pytest.raises(rlnb.CheckpointError, match=r"settings:\n  learner.gamma: .* 0\.5\nChoose"):
-        rlnb.preset("cartpole-ppo", dir=new, gamma=0.5)
+        rlnb.preset("cartpole-ppo", dir=new, lr=0.1, gamma=0.5)
     with pytest.raises(rlnb.CheckpointError, match="other settings"):
         rlnb.preset("maze-dr", dir=new)
 
@@ -162,7 +184,7 @@ def test_runs_that_are_added_to_a_sweep_get_its_saved_values(new_defaults, tmp_p
 def test_a_run_whose_mask_is_now_refused_goes_on_as_the_error_advises(tmp_path):
     """That error says to pass mask_actions=False, which is how the run was trained."""
     rlnb.Run(COIN, rlnb.PPO(**SMALL), steps=8, dir=tmp_path).extend(8).save()
-    assert rlnb.Run(COIN, rlnb.PPO(mask_actions=False), steps=8, dir=tmp_path).steps == 16
+    assert rlnb.Run(COIN, rlnb.PPO(**SMALL, mask_actions=False), steps=8, dir=tmp_path).steps == 16
     assert rlnb.load(tmp_path, mask_actions=False).steps == 16
 
 

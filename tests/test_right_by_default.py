@@ -5,6 +5,7 @@ import dataclasses
 import io
 import os
 import shutil
+import time
 from contextlib import nullcontext
 
 import gymnasium
@@ -25,7 +26,6 @@ from rlnb.envs.adapters import dmc
 from rlnb.storage import blocks
 from rlnb.storage.checkpoint import Checkpoint
 from rlnb.storage.directory import Folder
-from rlnb.training import loop
 from rlnb.training.config import RunConfig
 from rlnb.training.update import create_train_state, one_update
 
@@ -218,7 +218,7 @@ def test_slow_saves_are_rarer_by_default(options, saves, tmp_path, monkeypatch):
     def wait(seconds):
         now[0] += seconds
 
-    monkeypatch.setattr(loop.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     monkeypatch.setattr(Folder, "_write", lambda *arguments: write(*arguments) or wait(18))
     run = rlnb.Run(GOAL, PPO, steps=80, dir=tmp_path, callbacks=lambda *_: wait(100), **options)
     run.train(progress=False)

@@ -24,6 +24,7 @@ import rlnb
 from rlnb import cli
 from rlnb.storage.checkpoint import Checkpoint
 from rlnb.storage.directory import Folder
+from rlnb.training.metrics import Rows
 from rlnb.utils import interrupts
 
 FATAL = [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2]
@@ -235,7 +236,7 @@ def test_a_row_with_a_callback_does_not_copy_the_rows_before_it():
 
         run = tiny("goal", callbacks=measure).train(256, progress=False)
         state = run._trainer.run_state
-        history = dataclasses.replace(state.history, rows=(*state.history.rows,) * earlier)
+        history = dataclasses.replace(state.history, rows=Rows([*state.history.rows] * earlier))
         run._trainer.run_state = state.after(None, history)
         tracemalloc.start()
         try:

@@ -8,7 +8,7 @@ __all__ = ['refuse_search', 'run_folder', 'Preset', 'new_trainer', 'open_trainer
 # %% ../../nbs/api/runs/building.ipynb #b031ad14
 import dataclasses
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -26,7 +26,7 @@ from .warm_start import WarmStart, WeightSource
 from ..storage.checkpoint import Checkpoint, reading
 from ..storage.directory import Folder
 from ..storage.migrations import migrate_settings
-from ..storage.resuming import SavedValues
+from ..storage.resuming import SavedValues, given_names
 from rlnb.storage.serialization import (
     UNKNOWN_PRESET,
     Origin,
@@ -97,18 +97,20 @@ def _fitted(keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def _resumed_config(
-    checkpoint: Checkpoint, keywords: dict[str, Any], kept: SavedValues, preset: Preset | None
+    checkpoint: Checkpoint,
+    keywords: dict[str, Any],
+    kept: SavedValues,
+    preset: Preset | None,
+    not_given: set[str],
 ) -> RunConfig:
     """The settings to compare with `checkpoint`."""
-    made_by, not_given = checkpoint.about["origin"]["preset"], set[str]()
-    if preset is not None and made_by in (preset.name, UNKNOWN_PRESET):
-        classes = {"env", "learner", "curriculum"} if made_by == UNKNOWN_PRESET else set()
-        not_given = set(preset.untouched) - classes
+    origin = Origin(**checkpoint.about["origin"])
     saved = migrate_settings(checkpoint.about, checkpoint.arrays, keywords)
-    if preset is None or made_by in (preset.name, UNKNOWN_PRESET):
+    if preset is None or origin.preset in (preset.name, UNKNOWN_PRESET):
+        classes = {"env", "learner", "curriculum"} if origin.preset == UNKNOWN_PRESET else set()
         # To leave out `stop_at` is how a run goes on past it.
-        given = {"stop_at": None} | keywords
-        resumed = kept.applied(RunConfig, given, saved, checkpoint.arrays, not_given - {"stop_at"})
+        given, left = {"stop_at": None} | keywords, not_given - classes - {"stop_at"}
+        resumed = kept.applied(RunConfig, given, saved, checkpoint.arrays, left, origin.given)
         with suppress(ValueError, TypeError):  # The comparison names the values that clash.
             return RunConfig(**resumed)
     return RunConfig(**keywords)
@@ -125,15 +127,18 @@ def new_trainer(
     has_trackers: bool = False,
     preset: Preset | None = None,
     kept: SavedValues | None = None,
+    not_given: Collection[str] = (),
     **options: Any,
 ) -> Trainer:
     """The trainer for these arguments of `Run`: at step 0, or resumed if `dir` holds that run.
 
-    `options` are the other keywords that were given. `kept` is for the runs of a sweep or a search:
-    one that is resumed adds to it, and a new one takes its values.
+    `options` are the other keywords, and `not_given` names those that the user did not choose.
+    `kept` is for the runs of a sweep or a search: one that is resumed adds to it, and a new one
+    takes its values.
     """
     warm_start, folder = WarmStart(init_from), None if dir is None else run_folder(dir)
-    kept = kept or SavedValues()
+    kept = SavedValues() if kept is None else kept
+    not_given = {*not_given, *(preset.untouched if preset else ())}
     with current_code(), placed_on(as_mesh(devices)):
         chosen = Uniform() if curriculum is None else curriculum
         env = as_env(env)
@@ -144,18 +149,22 @@ def new_trainer(
         revision = None if folder is None else folder.stamp()
         if folder is not None and revision is not None:
             checkpoint = folder.read(lazily=True)
-            config = _resumed_config(checkpoint, keywords, kept, preset)
+            config = _resumed_config(checkpoint, keywords, kept, preset, not_given)
             require_same_run(folder, checkpoint, config)
             run_state = unpack(config, checkpoint)
-            announce_resuming(folder, checkpoint, str(kept))
+            announce_resuming(folder, checkpoint, kept)
         else:
+            given = tuple(given_names(keywords, not_given))
             keywords |= warm_start.conventions(env)
-            config = RunConfig(**kept.applied(RunConfig, keywords))
+            config = RunConfig(**kept.applied(RunConfig, keywords, not_given=not_given))
+            if not str(kept):  # Or else it must be like the saved runs beside it.
+                config.learner.review()
+                config.curriculum.review(config.env, config.learner, config.steps)
             _refuse_unkept_results(config, folder is not None, has_trackers)
             _refuse_wrong_results(config)
             run_state = start(config, warm_start.weights_for(learner))
             path, made_by = folder.path if folder else None, preset.name if preset else None
-            origin = Origin.of(flat_settings(config), path, made_by)
+            origin = Origin.of(flat_settings(config), path, made_by)._replace(given=given)
             run_state = dataclasses.replace(run_state, origin=origin)
         trainer = Trainer(config, run_state, folder, revision, devices)
         require_playable(config.test_env, trainer.policy())

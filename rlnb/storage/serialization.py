@@ -281,11 +281,13 @@ class Origin(NamedTuple):
         name: The digest that ends `run.name`, by which trackers know the run.
         buffer_history: The digest that marks the folder's buffer history as this run's.
         preset: The name of the shipped preset that made the run, or a digest of the user's file.
+        given: The settings that its script chose, and did not leave to a default or a preset.
     """
 
     name: str = ""
     buffer_history: str = ""
     preset: str | None = None
+    given: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, settings: Mapping[str, Any], folder: Path | None, preset: str | None) -> Self:

@@ -21,7 +21,7 @@ from ..envs.catalog import as_env, as_levels
 from ..runs.run import Run
 from ..storage.directory import Folder
 from ..storage.migrations import migrate_node
-from ..storage.resuming import SavedValues, differences
+from ..storage.resuming import SavedValues, differences, given_names
 from ..storage.serialization import describe_config
 from rlnb.studies.comparable import (
     TRAINING,
@@ -201,7 +201,7 @@ class Search:
         self.width = 0
         """The width of every batch, which the first round settles."""
         self._running: dict[int, list[Member]] = {}
-        self._kept = SavedValues()
+        self.kept, self._given = SavedValues(), given_names(self.settings.options())
 
     @property
     def metric_name(self) -> str:
@@ -212,6 +212,7 @@ class Search:
         """Writes `tune.json`, whole or not at all."""
         if self.folder is not None:
             saved = {"format": FORMAT, "settings": describe_config(self.settings, {})}
+            saved["given"] = self._given
             saved |= {"total": self.total, "parallel": self.parallel, "width": self.width}
             text = json.dumps(saved | {"trials": [vars(x) for x in self.trials]})
             write_whole(self.folder.path / "tune.json", text.encode())
@@ -229,7 +230,9 @@ class Search:
                 saved = _upgraded(saved, folder, self.metric_name if stale else None)
             given = self.settings.options()
             described = migrate_node({"dict": saved["settings"]}, given)["dict"]
-            self.settings = _Settings(**self._kept.applied(_Settings, given, described))
+            self._given = list(checked("given", saved.get("given", ()), tuple[str, ...]))
+            kept = self.kept.applied(_Settings, given, described, was_given=self._given)
+            self.settings = _Settings(**kept)
             found = [  # A difference would cut a long space short.
                 f"space: saved {x.saved}, given {x.given}" if x.path == "space" else x
                 for x in differences(saved["settings"], self.settings)
@@ -264,7 +267,7 @@ class Search:
     def learner_of(self, number: int) -> Any:
         """The learner of a trial."""
         arguments = self.space.setting(self.trials[number].point).arguments
-        return self._kept.applied(RunConfig, arguments)["learner"]
+        return self.kept.applied(RunConfig, arguments)["learner"]
 
     def members(self, number: int, seeds: Iterable[int], group: str = "trials") -> list[Member]:
         """The runs of a trial: new, or as the folder `group` holds them."""
@@ -273,7 +276,7 @@ class Search:
             for seed in seeds:
                 name = member_name({"trial": number}, seed)
                 home = self.folder and self.folder.path / group / name
-                member = new_member(**arguments, seed=seed, dir=home, kept=self._kept)
+                member = new_member(**arguments, seed=seed, dir=home, kept=self.kept)
                 members.append(member)
                 member.run.name = f"{self.folder.path.name}/{name}" if self.folder else name
         return members

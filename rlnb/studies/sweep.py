@@ -33,7 +33,7 @@ from .grid import Setting, as_seeds, expand, member_name
 from .members import Failures, Member, into_batches, new_member, usual_width
 from .opening import Record, open_members
 from .scores import Labels
-from ..training.checkpointing import resuming_together
+from ..training.checkpointing import keeping, resuming_together
 from ..training.state import require_room
 from ..utils.devices import Devices
 from ..utils.errors import CheckpointError, NonFiniteError
@@ -266,12 +266,16 @@ def sweep(
             x.arguments
             | evaluation
             | {"seed": seed, "dir": path and path / member_name(x.labels, seed)}
+            | {"not_given": evaluation.keys() - x.arguments.keys()}
             for (x, evaluation), seed in product(zip(settings, added, strict=True), seeds)
         ]
         # Saved runs come first, so that added ones get the values that those have kept.
         is_new = [not (x["dir"] and Folder(x["dir"]).stamp()) for x in wanted]
-        order, kept = sorted(range(count), key=is_new.__getitem__), SavedValues()
+        order = sorted(range(count), key=is_new.__getitem__)
+        by_setting = [SavedValues() for _ in settings]
         for number in order:
+            kept = by_setting[number // len(seeds)]
+            kept = SavedValues(*by_setting) if is_new[number] and not kept else kept
             try:
                 members.append(new_member(**wanted[number], kept=kept))
             except CheckpointError as error:
@@ -292,7 +296,8 @@ def sweep(
             write_manifest(folder, manifest)
         if old is not None:
             where = f"{folder.name} at {step_text(made.step, made.steps)}"
-            announce(f"Resuming the sweep in {where}.{next(filter(None, notes), '')}")
+            note = keeping(SavedValues(*by_setting)) + next(filter(None, notes), "")
+            announce(f"Resuming the sweep in {where}.{note}")
     try:
         return made.train(until, executor=executor, progress=progress)
     except KeyboardInterrupt as stopped:

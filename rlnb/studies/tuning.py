@@ -30,6 +30,7 @@ from .scores import Metric, score_of
 from .search import Search, default_metric, saved_budget
 from .space import Space, equal_budget
 from .trials import RUNGS, as_study, importances
+from ..training.checkpointing import keeping
 from ..training.config import MOST_STEPS
 from ..training.state import require_room
 from ..utils.devices import lanes
@@ -162,7 +163,8 @@ def _resume(search: Search, folder: Folder) -> None:
     if (folder.path / "tune.json").exists():
         search.resume(folder)
         ended = sum(x.state != "running" for x in search.trials)
-        announce(f"Resuming the search in {folder.name}, where {ended} trials have ended.")
+        where = f"{folder.name}, where {ended} trials have ended"
+        announce(f"Resuming the search in {where}.{keeping(search.kept)}")
 
 
 def _winner(search: Search) -> int:

@@ -84,8 +84,7 @@ class RunConfig(Options):
                 raise ValueError(f"eval_env has {spaces}, but the run has {self.env.spaces}.")
         for env in (self.env, self.test_env) if self.outcomes else ():
             check_shapes(env, self.outcomes)
-        own_videos = type(self.learner).videos is not Learner.videos
-        if self.video_every and not (self.test_env.has("render") or own_videos):
+        if self.video_every and not (self.test_env.has("render") or self.learner.has_videos):
             raise ValueError(f"video_every has nothing to film: {self.test_env!r} cannot render.")
         if self.eval_levels is not None:
             vars(self)["eval_levels"] = levels = as_levels(self.eval_levels)

@@ -65,7 +65,7 @@ class RunGroup:
             return
         if not self._has_updated:
             self._next_slice().is_pure(wait=False)
-        elif not refresh_due(session) and self._can_use_threads:
+        elif self._can_use_threads and not refresh_due(session):  # Never with several processes.
             self._early = (updates := self._next_slice()), submit(updates.run)
 
     def run_periodic_tasks(self, watch: Watch, alone: bool) -> bool:

@@ -120,8 +120,6 @@ def weights_of(policy: Policy) -> Arrays:
 
 def start(config: RunConfig, weights: Arrays | None = None) -> RunState:
     """A run at step 0, with new weights or the given ones."""
-    config.learner.review()
-    config.curriculum.review(config.env, config.learner, config.steps)
     train_state_shapes(config)
     train_state = create_train_state(config.components, key_for(config.seed, "start"))
     if weights is not None:

@@ -6,6 +6,8 @@
 __all__ = ['Trainer']
 
 # %% ../../nbs/api/training/trainer.ipynb #288a743f
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from . import schedule
 from .buffer_history import BufferHistory
 from .checkpointing import CheckpointManager
 from .config import RunConfig
+from .provenance import edits
 from .staging import Staging
 from .state import RunState
 from .update import TrainState
@@ -63,6 +66,7 @@ class Trainer(CheckpointManager):
         self.last_video = run_state.counters.step
         self.snapshot_folder = folder
         """Where snapshots are read from. A pretrained agent has this, and no `folder`."""
+        self._spaces = config.env.spaces
         self._policy: tuple[TrainState, Policy] | None = None
         self.weights_only = False
         """Whether the state came without its optimiser and replay buffer."""
@@ -92,9 +96,27 @@ class Trainer(CheckpointManager):
     def policy(self) -> Policy:
         """The agent as it is now. It is one object until the run trains on."""
         if self._policy is None or self._policy[0] is not self.run_state.train_state:
+            self._require_same_spaces()
             train_state = self.run_state.train_state
             self._policy = train_state, train_state.policy(self.config.components)
         return self._policy[1]
+
+    def _require_same_spaces(self) -> None:
+        if (spaces := self.config.env.spaces) != self._spaces:
+            raise ValueError(
+                f"{self.config.env!r} now has {spaces}, and this run was made with {self._spaces}. "
+                "Make a new run, or define the environment as it was."
+            )
+
+    @contextmanager
+    def watching_code(self) -> Iterator[None]:
+        """Also ends simulators that were made by code which has changed since."""
+        self._require_same_spaces()
+        before = self._digests
+        with super().watching_code():
+            if any(x.path.startswith("env") for x in edits(before, self._digests)):
+                self.collector.close()
+            yield
 
     def buffer(self) -> Buffer | None:
         """The curriculum's buffer as it is now, if it has one."""

@@ -9,7 +9,6 @@ __all__ = ['ADAPTERS', 'require_gymnasium', 'UnknownIdError', 'naming_imports', 
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from contextvars import Context
 from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar, NoReturn
@@ -20,7 +19,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...compiling.redefinition import current_code
+from ...compiling.redefinition import forget_programs
 from ...core.options import Options, Static, option
 from ...core.spaces import Spaces, zeros
 from .facts import Facts, facts_of, variables_of, with_pictures
@@ -83,17 +82,14 @@ def _by_id(name: str, arguments: dict[str, Any], spec: bytes | None = None) -> A
 
 
 _facts: dict[Static, Facts] = {}
-_revision = object()
 # By id, the module of its "module:" prefix. It is no option, so that opening never imports one.
 _modules: dict[Any, str] = {}
 
 
 def _store(env: "HostEnv", facts: Facts, old: Facts | None) -> None:
     """Programs read only an environment's facts, so they last until it has others."""
-    global _revision  # Setting a variable of the library makes every program be traced again.
     if old is not None and old._replace(spec=facts.spec) != facts:
-        _revision = object()
-        Context().run(current_code)  # That is noticed now, even inside the caller's own scope.
+        forget_programs()
     _facts[Static(env)] = facts
 
 # %% ../../../nbs/api/envs/adapters/host.ipynb #564bc55c
