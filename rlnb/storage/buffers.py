@@ -65,10 +65,11 @@ def _load_table(template: Any, arrays: Mapping[str, Any], prefix: str, slots: in
         table = DeviceTable(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes))
     for part, rows in chunks(table):
         chunk = {prefix + name: x[part, rows] for name, x in saved.items()}
-        if rows.start == 0 or any(x.tobytes().strip(b"\0") for x in chunk.values()):
+        if rows.start == 0 or any(x.ravel().view(np.uint8).any() for x in chunk.values()):
             values = from_named(_resized(shapes, rows.stop - rows.start), chunk, prefix)
             index = np.int32(part), np.arange(rows.start, rows.stop, dtype=np.int32)
             table = jax.block_until_ready(table.prepare_write(*index, values)())
+            del chunk, values  # Before the next is read.
     return table
 
 
