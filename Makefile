@@ -100,6 +100,7 @@ bench: $(VENV)/.core $(VENV)-rejax/.peer $(VENV)-sb3/.peer $(VENV)-rltools/.peer
 		--sb3 $(VENV)-sb3/bin/python $(BENCH)
 	$(BIN)/python tests/benchmarks/pendulum_speed.py $(VENV)-rltools/bin/python $(BENCH)
 	$(BIN)/python tests/benchmarks/core_speed.py $(BENCH)
+	$(BIN)/python tests/benchmarks/calls.py $(BENCH)
 	$(BIN)/python tests/benchmarks/maze_headline.py $(BENCH)
 
 # The throughput, then each learner and a resume, on a GPU if there is one. It stops within 8 minutes.

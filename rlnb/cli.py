@@ -19,8 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import rlnb
 from .utils.interrupts import stopping_on_signals
-from .utils.status import announce
-from .utils.steps import step_text
+from .utils.status import announce, step_text
 
 if TYPE_CHECKING:
     from rlnb.runs.run import Run

@@ -73,7 +73,8 @@ def test_programs_with_one_text_keep_their_own_callbacks_and_find_a_nan():
 
 @pytest.mark.integration
 def test_a_second_process_compiles_nothing_and_trains_to_the_same_bits(tmp_path):
+    """With the users' configuration: the default cache, and XLA's usual settings."""
     code = "import helpers; helpers.tiny('goal', dir=sys.argv[1]).train(128, progress=False)"
-    first, second = (in_new_process(tmp_path, code, tmp_path / name) for name in "ab")
+    first, second = (in_new_process(tmp_path, code, tmp_path / x, XLA_FLAGS="") for x in "ab")
     assert first[1] > 0 and second == (sum(first), 0)
     assert_same_run(rlnb.load(tmp_path / "a"), rlnb.load(tmp_path / "b"), tmp_path)

@@ -16,7 +16,6 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import jaxprs_in_params
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .caching import cache_by_default
@@ -73,8 +72,8 @@ def _operations(jaxpr: Any, seen: set[int]) -> Iterator[str]:
     for equation in jaxpr.eqns:
         if equation.params.get("name") != _READING:
             yield equation.primitive.name
-            for inner in jaxprs_in_params(equation.params):
-                if id(inner) not in seen:
+            for inner in jax.tree.leaves(list(equation.params.values())):
+                if hasattr(inner, "eqns") and id(inner) not in seen:
                     seen.add(id(inner))
                     yield from _operations(inner, seen)
 

@@ -26,7 +26,7 @@ from ..training.buffer_history import BufferSnapshots, top_of
 from ..training.state import unpack
 from ..training.trainer import Trainer
 from ..utils.pictures import card_html
-from ..utils.steps import step_text
+from ..utils.status import step_text
 from ..views.plots.live import curves_html, recent_results, short
 from ..views.widgets.progress_bar import duration
 from ..views.widgets.registry import Subject

@@ -39,8 +39,7 @@ from ..utils.devices import Devices
 from ..utils.errors import suggest
 from ..utils.files import PathLike
 from ..utils.interrupts import explaining_stop, stopping_on_signals
-from ..utils.status import listening
-from ..utils.steps import step_text
+from ..utils.status import listening, step_text
 from ..views.curves import Columns, plot_curves
 from ..views.explore import explore
 from ..views.player.player import Player, play

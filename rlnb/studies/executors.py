@@ -33,8 +33,7 @@ from ..training.trainer import Trainer
 from ..utils.devices import Devices, share_accelerator
 from ..utils.errors import CheckpointError
 from ..utils.interrupts import STOP_SIGNALS, stopping_on_signals
-from ..utils.status import announce
-from ..utils.steps import step_text
+from ..utils.status import announce, step_text
 
 # %% ../../nbs/api/studies/executors.ipynb #75eef1c4
 def _with_fields(

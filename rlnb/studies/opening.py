@@ -32,7 +32,7 @@ from ..training.state import Counters, history_of
 from ..utils.errors import CheckpointError
 from ..utils.files import PathLike
 from ..utils.pictures import card_html
-from ..utils.steps import step_text
+from ..utils.status import step_text
 
 # %% ../../nbs/api/studies/opening.ipynb #661d234c
 def name_of_part(run: Run, part: str) -> str:

@@ -39,8 +39,7 @@ from ..utils.devices import Devices
 from ..utils.errors import CheckpointError, NonFiniteError
 from ..utils.files import PathLike, read_text, write_whole
 from ..utils.interrupts import explaining_stop
-from ..utils.status import announce, listening, warn
-from ..utils.steps import step_text
+from ..utils.status import announce, listening, step_text, warn
 from ..views.widgets.progress_bar import ProgressBar
 
 FORMAT = 1

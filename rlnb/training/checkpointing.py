@@ -23,8 +23,7 @@ from .provenance import CodeWatch, digests_beyond_settings, edits, latest, train
 from .state import RunState, pack, provenance_of, unpack
 from ..utils.errors import CheckpointError
 from ..utils.interrupts import uninterrupted
-from ..utils.status import activity, announce, warn
-from ..utils.steps import step_text
+from ..utils.status import activity, announce, step_text, warn
 
 # %% ../../nbs/api/training/checkpointing.ipynb #5ed9c035
 def changes_since(checkpoint: Checkpoint, config: RunConfig) -> list[Difference]:

@@ -79,7 +79,8 @@ class Session:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Locks the folder and starts the sink. Saves however the block ends."""
-        trainer = self.trainer
+        if (trainer := self.trainer).folder is not None:
+            trainer.require_whole()
         lock = trainer.folder.locked() if trainer.folder and trainer.writes else nullcontext()
         with lock, trainer.watching_code():
             trainer.save()  # A folder that cannot be written fails now, and not after an hour.
