@@ -5065,8 +5065,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                   'rlnb.utils.files.shipped': ('api/utils/files.html#shipped', 'rlnb/utils/files.py'),
                                   'rlnb.utils.files.write_whole': ('api/utils/files.html#write_whole', 'rlnb/utils/files.py')},
             'rlnb.utils.interrupts': { 'rlnb.utils.interrupts._advice': ('api/utils/interrupts.html#_advice', 'rlnb/utils/interrupts.py'),
-                                       'rlnb.utils.interrupts._is_default': ( 'api/utils/interrupts.html#_is_default',
-                                                                              'rlnb/utils/interrupts.py'),
                                        'rlnb.utils.interrupts._is_traced_code': ( 'api/utils/interrupts.html#_is_traced_code',
                                                                                   'rlnb/utils/interrupts.py'),
                                        'rlnb.utils.interrupts._stop_lines': ( 'api/utils/interrupts.html#_stop_lines',

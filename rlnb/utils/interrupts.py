@@ -92,17 +92,15 @@ def stopping_outside_jax() -> Iterator[None]:
 _received: list[int] = []
 
 
-def _is_default(number: int) -> bool:
-    """`signal.getsignal` would miss a handler that C code installed, such as faulthandler's."""
-    handler_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
-    return handler_of(number) is None
+# `signal.getsignal` would miss a handler that C code installed, such as faulthandler's.
+_handler_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 
 
 @contextmanager
 def stopping_on_signals(then: Callable[[int], object] = signal.raise_signal) -> Iterator[None]:
     """Makes a fatal signal raise `KeyboardInterrupt(number)`; calls `then(number)` at the end."""
     main, process = threading.current_thread() is threading.main_thread(), os.getpid()
-    taken = [number for number in STOP_SIGNALS if main and _is_default(number)]
+    taken = [number for number in STOP_SIGNALS if main and _handler_of(number) is None]
 
     def stop(number: int, frame: Any) -> None:
         if os.getpid() != process:  # A forked child has nothing to save.
