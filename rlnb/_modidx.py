@@ -1629,6 +1629,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                     'rlnb.envs.contract.Step': ('api/envs/contract.html#step', 'rlnb/envs/contract.py'),
                                     'rlnb.envs.contract._draw': ('api/envs/contract.html#_draw', 'rlnb/envs/contract.py'),
                                     'rlnb.envs.contract._in_brief': ('api/envs/contract.html#_in_brief', 'rlnb/envs/contract.py'),
+                                    'rlnb.envs.contract._sample_level': ('api/envs/contract.html#_sample_level', 'rlnb/envs/contract.py'),
                                     'rlnb.envs.contract.draw_where': ('api/envs/contract.html#draw_where', 'rlnb/envs/contract.py'),
                                     'rlnb.envs.contract.mutate_levels': ('api/envs/contract.html#mutate_levels', 'rlnb/envs/contract.py'),
                                     'rlnb.envs.contract.random_levels': ('api/envs/contract.html#random_levels', 'rlnb/envs/contract.py'),

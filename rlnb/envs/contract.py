@@ -180,8 +180,7 @@ class Env(ABC):
 
     def level_shapes(self) -> Any:
         """The shapes and types of a level. Override this if `sample_level` is slow to trace."""
-        with following(self):
-            return jax.eval_shape(self.sample_level, jax.random.key(0))
+        return _sample_level.shapes(self, jax.random.key(0))
 
     def step_shapes(self) -> Step | None:
         """The shapes of a `Step`, from an adapter whose `step` cannot be traced. Otherwise None."""
@@ -292,6 +291,11 @@ def draw_where(
     start = jax.tree.map(jnp.zeros_like, shapes), jnp.int32(0), jnp.int32(0)
     kept, filled, _ = jax.lax.while_loop(lambda c: (c[1] < count) & (c[2] < 10_000), add, start)
     return kept, filled >= count
+
+
+@compiled
+def _sample_level(env: Env, key: jax.Array) -> Any:
+    return env.sample_level(key)
 
 
 @compiled.quickly

@@ -114,6 +114,8 @@ class CheckpointManager:
         self.writes = True
         """False in all but the first of several processes that train one run."""
         self._revision = revision
+        self._last_copy: tuple[Folder | None, object] = None, None
+        """Where `save_to` last wrote, which it need not read or format again."""
         self._saved = None if revision is None else run_state
 
     @property
@@ -193,13 +195,16 @@ class CheckpointManager:
             return self.save()
         if not self.writes:
             return
+        copy, revision = self._last_copy
+        other = copy if copy is not None and copy.path == other.path else other
         with uninterrupted(), other.locked():
-            if other.stamp() is not None:
+            if other.stamp() not in (None, revision if other is copy else None):
                 checkpoint = other.read(lazily=True)
                 require_same_run(other, checkpoint, self.config)
                 if (step := checkpoint.about["clock"]["step"]) > self.run_state.counters.step:
                     raise CheckpointError(f"{other.name} holds this run at a later step, {step:,}.")
             other.write(present := pack(self.config, self.run_state))
+            self._last_copy = other, other.stamp()
             if self.folder is not None:
                 other.copy_snapshots(self.folder, self.run_state.counters.step)
             if is_best(self.config, self.run_state):
