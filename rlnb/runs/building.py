@@ -157,11 +157,11 @@ def new_trainer(
             given = tuple(given_names(keywords, not_given))
             keywords |= warm_start.conventions(env)
             config = RunConfig(**kept.applied(RunConfig, keywords, not_given=not_given))
+            _refuse_unkept_results(config, folder is not None, has_trackers)
+            _refuse_wrong_results(config)
             if not str(kept):  # Or else it must be like the saved runs beside it.
                 config.learner.review()
                 config.curriculum.review(config.env, config.learner, config.steps)
-            _refuse_unkept_results(config, folder is not None, has_trackers)
-            _refuse_wrong_results(config)
             run_state = start(config, warm_start.weights_for(learner))
             path, made_by = folder.path if folder else None, preset.name if preset else None
             origin = Origin.of(flat_settings(config), path, made_by)._replace(given=given)

@@ -19,7 +19,7 @@ from ..core.masks import MASK_FAULTS, mask_fault
 from ..core.transition import Transition
 from ..experience.collector import Episodes
 from ..utils.devices import on_cpu
-from ..utils.trees import concatenate
+from ..utils.trees import concatenate, take
 
 # %% ../../nbs/api/training/reports.ipynb #cf5f2500
 class Report(struct.PyTreeNode):
@@ -47,7 +47,7 @@ def fetch_reports(reports: Report, count: int) -> Report:
     if isinstance(reports.fault, jax.Array) and not on_cpu() and 0 < count <= room - size:
         pieces = [_piece(reports, np.int32(first), size) for first in range(0, count, size)]
         reports = concatenate(jax.device_get(pieces))
-    fetched: Report = jax.tree.map(lambda x: np.asarray(x)[:count], reports)
+    fetched: Report = take(jax.device_get(reports), slice(count))
     return fetched
 
 # %% ../../nbs/api/training/reports.ipynb #c5acb1fa
