@@ -1,6 +1,7 @@
 """A member of a sweep is the same run as alone, whatever happens to the sweep or the others."""
 
 import copy
+import functools
 import pickle
 import shutil
 import signal
@@ -62,7 +63,9 @@ def test_a_member_agrees_with_the_same_run_alone(task, tmp_path):
 @pytest.mark.integration
 @pytest.mark.parametrize("task", TASKS)
 def test_an_interrupted_sweep_reopens_and_ends_with_the_same_bits(task, tmp_path, monkeypatch):
-    whole = tiny_sweep(task)
+    # With an evaluation, a row would wait for it, and so for the other member's update.
+    sweep = functools.partial(tiny_sweep, task, eval_random_levels=0)
+    whole = sweep()
     forbid_compiling(monkeypatch)
 
     def interrupt(run, row):  # The members of one batch are left at different steps.
@@ -72,7 +75,7 @@ def test_an_interrupted_sweep_reopens_and_ends_with_the_same_bits(task, tmp_path
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt) as stopped:
-            tiny_sweep(task, dir=tmp_path / "sweep", callbacks=interrupt)
+            sweep(dir=tmp_path / "sweep", callbacks=interrupt)
     finally:
         signal.signal(signal.SIGINT, before)
     (tmp_path / "sweep").rename(tmp_path / "moved")
@@ -80,7 +83,7 @@ def test_an_interrupted_sweep_reopens_and_ends_with_the_same_bits(task, tmp_path
     steps = [run.step for run in reopened.runs]
     assert steps == [run.step for run in stopped.value.sweep.runs] and steps[:2] == [192, 128]
     reopened.train(until=320, progress=False)
-    resumed = tiny_sweep(task, dir=tmp_path / "moved")
+    resumed = sweep(dir=tmp_path / "moved")
     for number, pair in enumerate(zip(whole.runs, resumed.runs, strict=True)):
         assert_same_run(*pair, tmp_path / str(number))
 
