@@ -58,13 +58,17 @@ def test_the_link_check_of_the_site_finds_what_is_broken(tmp_path):
     assert broken_links(tmp_path) == [f"index.html: {x}" for x in bad]
 
 
-def test_a_page_of_the_site_gets_a_title_and_folds_its_imports():
+def site_page(path):
     from fastcore.nbio import read_nb
     from nbdev.process import NBProcessor
 
     page = runpy.run_path(str(ROOT / "nbs/_scripts/site_pages.py"))["Page"]
-    notebook = read_nb(ROOT / "nbs/api/core/advantages.ipynb")
-    NBProcessor(nb=notebook, procs=[page], rm_directives="quarto", process=True)
+    NBProcessor(nb=(notebook := read_nb(path)), procs=[page], rm_directives="quarto", process=True)
+    return notebook
+
+
+def test_a_page_of_the_site_gets_a_title_and_folds_its_imports():
+    notebook = site_page(ROOT / "nbs/api/core/advantages.ipynb")
     assert notebook.cells[0].source.startswith("---\ntitle: ")
     folded = [x.source for x in notebook.cells if "code-summary: Imports" in x.source]
     assert len(folded) == 1 and "import jax" in folded[0]
