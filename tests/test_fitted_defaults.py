@@ -6,6 +6,7 @@ import pytest
 
 import rlnb
 from rlnb.envs.levels import LevelSet
+from rlnb.runs.presets import from_preset
 
 MAZE = rlnb.make("Maze")
 
@@ -14,7 +15,8 @@ MAZE = rlnb.make("Maze")
     "curriculum", [rlnb.PLR(), rlnb.ACCEL(), rlnb.SFL(share_of="environments")], ids=str
 )
 def test_rollouts_cover_the_time_limit(curriculum):
-    assert curriculum.fitted(MAZE, rlnb.PPO(), 10**8)[1].rollout_steps == 2 * 128
+    unset = rlnb.PPO().with_defaults(rollout_steps=128)
+    assert curriculum.fitted(MAZE, unset, 10**8)[1].rollout_steps == 2 * 128
     given = rlnb.PPO(rollout_steps=128)
     assert curriculum.fitted(MAZE, given, 10**8)[1].rollout_steps == 128
 
@@ -25,6 +27,7 @@ def test_the_buffer_follows_a_short_budget(kind):
     fitted, _ = kind().fitted(MAZE, learner, 10**6)
     assert fitted.buffer_size == 61 * 16  # A quarter of 245 updates.
     fitted.review(MAZE, learner, 10**6)
+    assert kind().fitted(MAZE, learner, 2 * 10**6)[0].buffer_size == 122 * 16
     assert kind().fitted(MAZE, learner, 10**7)[0].buffer_size == 4000
     assert kind(buffer_size=4000).fitted(MAZE, learner, 10**6)[0].buffer_size == 4000
 
@@ -32,7 +35,43 @@ def test_the_buffer_follows_a_short_budget(kind):
 def test_scoring_outlasts_the_time_limit():
     long = rlnb.make("Maze", max_steps=1000)
     assert rlnb.SFL().fitted(long, rlnb.PPO(), 1)[0].score_steps == 3000
-    assert rlnb.SFL().fitted(MAZE, rlnb.PPO(), 1)[0] == rlnb.SFL()
+    assert rlnb.SFL().fitted(MAZE, rlnb.PPO(), 1)[0].score_steps == 750
+
+
+def test_refreshes_follow_the_budget_and_the_size_of_an_update():
+    def period(learner, steps, **options):
+        return rlnb.SFL(**options).fitted(MAZE, learner, steps)[0].refresh_every
+
+    ppo, dqn = rlnb.PPO(num_envs=16, rollout_steps=128), rlnb.DQN(num_envs=4, rollout_steps=4)
+    assert (period(ppo, 10**7), period(ppo, 400 * 2048)) == (150, 100)
+    assert period(dqn, 10**7) == (4096 * 100 + 2 * 256 * 750) / 10 / 16
+    assert period(dqn, 10**7, refresh_every=150) == 150
+
+
+def test_hopeless_levels_stay_out_of_the_buffer_where_nothing_can_rule_them_out():
+    coin, key = rlnb.probes.Coin(), jax.random.key(0)
+    # A coin is its chance of success. These 20 cannot win, and 4 more are nearly always won.
+    levels = LevelSet(coin, jnp.append(-jnp.arange(20.0), jnp.array([0.3, 0.5, 0.97, 0.98])))
+    sfl, learner = rlnb.SFL(levels, buffer_size=4).fitted(coin, rlnb.PPO(), 10**7)
+    policy = rlnb.Policy.from_function(coin.spaces, lambda key, obs: 0)
+    assert (sfl.refresh(sfl.init(key, coin, learner), key, coin, policy).state.levels > 0).all()
+
+
+def test_harder_levels_are_favoured_only_after_a_check_for_a_path():
+    def bonus(**options):
+        return rlnb.SFL(**options).fitted(MAZE, rlnb.PPO(), 10**7)[0].failure_bonus
+
+    assert bonus(skip_unsolvable=False) < 0 < bonus() and bonus(failure_bonus=-0.01) == -0.01
+
+
+@pytest.mark.parametrize(
+    "name", ["maze-sfl", "maze-sfl-paper", "navigation-sfl", "maze-plr", "maze-accel"]
+)
+def test_a_preset_keeps_its_curriculum(name):
+    parts = from_preset(dict, name, {})
+    stated = parts["curriculum"]
+    fitted, _ = stated.fitted(parts["env"], parts["learner"], parts["steps"])
+    assert fitted == (stated.replace(failure_bonus=0.05) if name == "maze-sfl" else stated)
 
 
 @pytest.mark.parametrize("learner", [rlnb.DQN(), rlnb.PQN()], ids=str)

@@ -172,17 +172,11 @@ class PLR(Uniform):
         """The environment whose generator gives new levels."""
         return with_options(env, self.generator or {})
 
-    def _updates(self, learner: Learner, steps: int) -> tuple[int, int, int]:
-        """The updates that fill the buffer, the fewest that are worth a run, and those it has."""
-        filling = math.ceil(self.min_fill * self.buffer_size / learner.num_envs)
-        return filling, filling * (1 + self.robust) + 1, math.ceil(steps / learner.batch_size)
-
     def fitted(self, env: Env, learner: Learner, steps: int) -> tuple[Self, Learner]:
         """With rollouts that cover an episode, and a buffer that fills early in the run."""
         learner = with_whole_episodes(env, learner)
-        _, needed, updates = self._updates(learner, steps)
-        fitting = updates // 4 * learner.num_envs
-        if updates < needed and fitting >= (self.top_k or 1):
+        fitting = math.ceil(steps / learner.batch_size) // 4 * learner.num_envs
+        if (self.top_k or 1) <= fitting < self.buffer_size:
             return self.with_defaults(buffer_size=fitting), learner
         return self, learner
 
@@ -197,7 +191,8 @@ class PLR(Uniform):
                 "A learner whose update gives them declares gives_advantages = True."
             )
         require_whole_episodes(name, env, learner)
-        filling, needed, updates = self._updates(learner, steps)
+        filling = math.ceil(self.min_fill * self.buffer_size / learner.num_envs)
+        needed, updates = filling * (1 + self.robust) + 1, math.ceil(steps / learner.batch_size)
         if updates < needed:
             fitting = updates // 4 * learner.num_envs
             raise ValueError(

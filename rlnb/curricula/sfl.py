@@ -6,6 +6,7 @@
 __all__ = ['rank_levels', 'mix_levels', 'SFLState', 'SFL']
 
 # %% ../../nbs/api/curricula/sfl.ipynb #8423e248
+import math
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
@@ -113,7 +114,11 @@ class SFL(Uniform):
     )
     buffer_size: int = option(default=256, low=1, doc="K: the drawn levels that are kept.")
     refresh_every: int = option(
-        default=150, low=1, traced=True, doc="T: the updates between refreshes."
+        default=150,
+        low=1,
+        traced=True,
+        doc="T: the updates between refreshes. If unset, it is at most a quarter of the run, but "
+        "enough to train for about a tenth of the steps that a refresh takes.",
     )
     share: float = option(
         default=1 / 3,
@@ -144,9 +149,10 @@ class SFL(Uniform):
         default=True, doc="Whether the last buffer competes with the new levels."
     )
     failure_bonus: float = option(
-        default=0.05,
+        default=-0.01,
         traced=True,
-        doc="Adds this times 1 - p to a level's score, in favour of harder levels.",
+        doc="Adds this times 1 - p to a level's score. Below 0, levels that are never solved rank "
+        "last. If unset, it is 0.05 where `skip_unsolvable` can rule out the hopeless ones.",
     )
     skip_unsolvable: bool = option(
         default=True, doc="Whether levels that `env.is_solvable` rejects rank last."
@@ -198,22 +204,36 @@ class SFL(Uniform):
         needed = 3 * (self._drawn + self.mutants) * count_bytes(env.level_shapes())
         require_memory(needed, "Scoring num_levels levels")
 
+    def _checks_levels(self, env: Env) -> bool:
+        return self.skip_unsolvable and env.has("is_solvable")
+
     def _lacks_chance(self, env: Env, learner: Learner) -> bool:
         """Whether every episode on a level would be the same one."""
         plain = self.score is None and not self.score_epsilon
         return plain and learner.is_deterministic and is_deterministic(env)
 
     def fitted(self, env: Env, learner: Learner, steps: int) -> tuple[Self, Learner]:
-        """With scoring that sees whole episodes, and that can tell levels apart."""
+        """With scoring that suits the time limit, the levels, the learner and the budget."""
         if self.share_of == "environments":
             learner = with_whole_episodes(env, learner)
-        sfl = self
-        if self.share and (longest := env.longest_episode() or 0) > self.score_steps:
+        if not (sfl := self).share:
+            return self, learner
+        if (longest := env.longest_episode() or 0) > self.score_steps:
             sfl = sfl.with_defaults(score_steps=3 * longest)
-        discrete = isinstance(env.spaces.action, gym.Discrete)
-        if self.share and discrete and self._lacks_chance(env, learner):
+        if isinstance(env.spaces.action, gym.Discrete) and self._lacks_chance(env, learner):
             sfl = sfl.with_defaults(score_epsilon=0.05)
+        # A preset's values count as unset, and these two are to stay.
+        if self._checks_levels(env) and self.failure_bonus == SFL.failure_bonus:
+            sfl = sfl.with_defaults(failure_bonus=0.05)
+        if self.refresh_every == SFL.refresh_every:
+            sfl = sfl.with_defaults(refresh_every=sfl._fitted_period(learner, steps))
         return sfl, learner
+
+    def _fitted_period(self, learner: Learner, steps: int) -> int:
+        first_look = self._drawn * min(self.screen_steps or self.score_steps, self.score_steps)
+        cost = first_look + 2 * self._chosen * self.score_steps  # The old buffer, and the new.
+        least, most = (math.ceil(x / learner.batch_size) for x in (cost / 10, steps / 4))
+        return max(least, min(self.refresh_every, most))
 
     def review(self, env: Env, learner: Learner, steps: int) -> None:
         if self.share_of == "environments":
@@ -279,7 +299,7 @@ class SFL(Uniform):
         return np.where(known, scores, 0).astype(np.float32)
 
     def _unsolvable(self, env: Env, levels: Any) -> np.ndarray:
-        if self.skip_unsolvable and env.has("is_solvable"):
+        if self._checks_levels(env):
             return ~np.asarray(_solvable(env, levels))
         return np.zeros(count_rows(levels), bool)
 

@@ -21,8 +21,8 @@ LEARNER = rlnb.PPO(num_envs=32, rollout_steps=256, epochs=1, minibatches=4, lr=2
 CURRICULA = {
     "Uniform": rlnb.Uniform(),
     "SFL": rlnb.SFL(refresh_every=50),
-    "PLR": rlnb.PLR(),
-    "ACCEL": rlnb.ACCEL(),
+    "PLR": rlnb.PLR(buffer_size=4000),
+    "ACCEL": rlnb.ACCEL(buffer_size=4000),
 }
 
 

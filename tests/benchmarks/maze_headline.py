@@ -27,8 +27,8 @@ DEPARTURES = {
     "4 epochs": {"epochs": 4, "steps": 5e6},
     "256 environments of 256 steps": {"num_envs": 256, "rollout_steps": 256, "refresh_every": 19},
     "CNN and LSTM of 256": {"encoder": "cnn", "rnn": "lstm", "rnn_size": 256, "steps": 1.2e6}
-    | {"hidden": [], "mix_hidden": [], "head_hidden": [32]},
-    "unsolvable levels too": {"solvable": False, "skip_unsolvable": False},
+    | {"hidden": [], "mix_hidden": [], "head_hidden": [32], "refresh_every": 150},
+    "unsolvable levels too": {"solvable": False, "skip_unsolvable": False, "failure_bonus": 0.05},
     "no screening": {"screen_steps": None, "steps": 8e6},
     "a new buffer each time, by learnability alone": {"keep_buffer": False, "failure_bonus": 0},
     "no mutants": {"mutants": 0},
