@@ -14,6 +14,7 @@ from optuna.distributions import FloatDistribution
 
 import rlnb
 from rlnb.cli import main
+from rlnb.utils.devices import on_cpu
 
 ENV = rlnb.probes.RandomGoal()
 SMALL = rlnb.PPO(num_envs=8, rollout_steps=8, hidden=(8,), epochs=1, minibatches=1)
@@ -174,3 +175,10 @@ def test_a_mistake_is_refused_before_anything_is_kept(wrong, message, tmp_path):
     with pytest.raises((TypeError, ValueError), match=message):
         search(dir=tmp_path, **wrong)
     assert not (tmp_path / "tune.json").exists()
+
+
+@pytest.mark.integration
+def test_on_a_cpu_each_trial_trains_by_itself(tmp_path):
+    search(dir=tmp_path, together=None, trials=4, fresh_seeds=0)
+    width = json.loads((tmp_path / "tune.json").read_bytes())["width"]
+    assert (width == 1) == on_cpu()

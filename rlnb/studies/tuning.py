@@ -33,7 +33,7 @@ from .trials import RUNGS, as_study, importances
 from ..training.checkpointing import keeping
 from ..training.config import MOST_STEPS
 from ..training.state import require_room
-from ..utils.devices import lanes
+from ..utils.devices import lanes, on_cpu
 from ..utils.errors import CheckpointError, NonFiniteError
 from ..utils.files import PathLike
 from ..utils.interrupts import explaining_stop
@@ -273,8 +273,8 @@ def tune(
         fresh_seeds: On how many new seeds to train the winner again.
         parallel: How many trials run at once. By default they fill the cores, but are at most
             half of `trials`, so that the later ones learn from the earlier.
-        together: The most runs in one compiled batch, as for `sweep`. A search keeps the width
-            that it began with.
+        together: The most runs in one compiled batch. By default it is 1 on a CPU with no
+            `executor`, and otherwise as for `sweep`. A search keeps the width that it began with.
         sampler_seed: The seed from which points are drawn.
         progress: Whether to show a bar.
         **options: Any other keyword of `Run`.
@@ -304,6 +304,8 @@ def tune(
     trials, seeds = checked("trials", trials, int, low=1, high=MOST_RUNS), as_seeds(seeds)
     parallel = checked("parallel", parallel, int | None, low=1)
     together = checked("together", together, int | None, low=1)
+    if together is None and executor is None and on_cpu():
+        together = 1  # A batch is no quicker here, and takes longer to compile.
     folder = None if dir is None else Folder(dir)
     devices = None if executor is None else options.pop("devices", None)  # They are the jobs'.
     (placement := Placement(executor, folder.path if folder else None, devices)).check()
