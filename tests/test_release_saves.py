@@ -51,6 +51,11 @@ def assert_holds(found, released, tolerance):
     found = saves.named(found)
     # The digests of the user's code are of another kind now.
     released = {k: x for k, x in released.items() if not re.fullmatch(r"'\w+ [0-9a-f]{6}'", str(x))}
+    for path in [k for k, x in released.items() if k.endswith("_reward") and str(x) == "None"]:
+        shared, rnn = (
+            str(released[path.replace("normalize_reward", x)]) for x in ("shared", "rnn")
+        )
+        released[path] = np.array(str(rnn == "None" if shared == "None" else shared == "False"))
     assert sorted(released.keys() - found.keys()) == []
     assert sorted(x for x in found.keys() - released.keys() if "/params/" in x) == []
     for path, array in released.items():
@@ -81,7 +86,11 @@ def test_a_released_save_opens_acts_and_trains_on(name, tmp_path, subtests):
 
         with subtests.test("its script resumes it, and trains on as it did", release=release):
             assert_holds(contents(saves.SCRIPTS[name](dir=folder, until=0)), released["saved"], 0)
-            finished = contents(saves.SCRIPTS[name](dir=folder, until=None))
+            finished = contents(runs := saves.SCRIPTS[name](dir=folder, until=None))
+            for column in ("q", "td_error") if name == "pqn_recurrent" else ():
+                last = released["finished"].pop(f"0/metrics/{column}")[-1]  # It was normalised.
+                expected = last * float(runs[0].policy.normalizers.reward_unit)
+                assert finished[0]["metrics"][column][-1] == pytest.approx(expected, rel=1e-3)
             assert_holds(finished, released["finished"], ROUNDING[name])
             assert_holds(contents(saves.open_saved(name, folder)), saves.named(finished), 0)
 

@@ -72,7 +72,7 @@ def _can_normalize_obs(evidence: Evidence) -> bool:
     assert evidence.policy is not None
     try:
         with warnings.catch_warnings(action="ignore"):  # Of other options, and given already.
-            return evidence.policy.learner.replace(normalize_obs=True).normalize_obs
+            return bool(evidence.policy.learner.replace(normalize_obs=True).normalize_obs)
     except (TypeError, ValueError):
         return False
 
@@ -124,7 +124,7 @@ def no_progress(evidence: Evidence) -> str | None:
 def large_rewards(evidence: Evidence) -> str | None:
     if (
         not evidence.failing
-        or evidence.option("scales_reward", True)
+        or evidence.option("normalize_reward", True)
         or "explained_variance" not in evidence.metrics
     ):
         return None
@@ -212,7 +212,7 @@ def blind_critic(evidence: Evidence) -> str | None:
         return None
     cures = {
         "normalize_obs": "normalize_obs=True",
-        "scales_reward": "normalize_reward=True",
+        "normalize_reward": "normalize_reward=True",
         "rnn": "rnn='gru' if the state is hidden",
     }
     untried = [cure for name, cure in cures.items() if not evidence.option(name, False)]

@@ -15,9 +15,9 @@ import jax
 import numpy as np
 from flax import struct
 
-from .normalizers import Normalizers
-from .options import Options, option
-from .spaces import Spaces
+from .normalizers import Normalizers, has_no_scale
+from .options import Options, given_options, option, set_given
+from .spaces import Spaces, parts_of
 from .transition import Rollout, Transition
 from ..utils.trees import map_nodes, nodes_of
 
@@ -90,9 +90,9 @@ class Store(struct.PyTreeNode):
     """A part of a learner's state that keeps observations from one update to the next."""
 
     @property
-    def standardizes(self) -> bool:
-        """Whether it keeps raw observations, and standardises them as it is read."""
-        return False
+    def scales(self) -> Normalizers:
+        """The statistics of whatever it keeps raw, and scales as it is read."""
+        return Normalizers()
 
     def with_normalizers(self, normalizers: Normalizers) -> Self:
         """The same, with the run's present statistics to standardise by."""
@@ -118,6 +118,7 @@ class Learner(Options, ABC):
             in them are compared in evaluation.
         spread_options: The options that set how widely it samples, in evaluation too. Runs that
             differ in them are compared by their greedy actions.
+        value_metrics: Its metrics that scale with the reward. The run reports them in raw units.
         mask_actions: Whether it is given `Percept.mask`, and keeps to it. A subclass makes this an
             option.
     """
@@ -125,13 +126,15 @@ class Learner(Options, ABC):
     num_envs: int = option(default=16, low=1, doc="Environments that are stepped in parallel.")
     rollout_steps: int = option(default=128, low=1, doc="Steps of each between two updates.")
     gamma: float = option(default=0.99, low=0, high=1, traced=True, doc="The discount factor.")
-    normalize_obs: bool = option(
-        default=False, doc="Whether observations are standardised by their running moments."
+    normalize_obs: bool | None = option(
+        default=False,
+        doc="Whether observations are standardised by their running moments. None means yes, "
+        "unless a module of your own reads them or they are images within [-1, 1].",
     )
     normalize_reward: bool | None = option(
         default=False,
-        doc="Whether rewards are scaled by the running deviation of the return. None leaves the "
-        "choice to `scales_reward`.",
+        doc="Whether rewards are divided by the running deviation of the return. None means yes, "
+        "unless an option is given in the reward's units.",
     )
 
     has_heads: ClassVar[bool] = False
@@ -139,6 +142,7 @@ class Learner(Options, ABC):
     gives_advantages: ClassVar[bool] = True
     exploration_options: ClassVar[tuple[str, ...]] = ()
     spread_options: ClassVar[tuple[str, ...]] = ()
+    value_metrics: ClassVar[tuple[str, ...]] = ()
     mask_actions: ClassVar[bool] = False
 
     @abstractmethod
@@ -154,6 +158,17 @@ class Learner(Options, ABC):
     @abstractmethod
     def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
         """Learns from a rollout. `progress` is the share of the budget used before it."""
+
+    def fitted(self, spaces: Spaces) -> Self:
+        """Itself as a run in these spaces uses it. Extend this for defaults that follow them."""
+        parts = [x for x in parts_of(spaces.observation) if has_no_scale(x)]
+        scaled = all(len(x.shape) > 2 and (np.abs([x.low, x.high]) <= 1).all() for x in parts)
+        chosen = {
+            "normalize_obs": not (scaled or self.needs_raw_obs),
+            "normalize_reward": not self.needs_raw_rewards,
+        }
+        unset = {name: x for name, x in chosen.items() if getattr(self, name) is None}
+        return set_given(self.replace(**unset), given_options(self)) if unset else self
 
     def noise(self, state: Any, key: jax.Array, rows: int) -> Any:
         """What `act` is given as its key in a compiled rollout. All steps' are drawn at once."""
@@ -174,11 +189,13 @@ class Learner(Options, ABC):
     def before_update(
         self, state: Any, steps: Transition, raw: Transition, normalizers: Normalizers
     ) -> tuple[Any, Transition]:
-        """The state and the steps that `update` gets. `raw` is `steps` before any transform."""
-        if not any(store.standardizes for store in nodes_of(Store, state)):
-            return state, steps
-        state = map_nodes(Store, lambda store: store.with_normalizers(normalizers), state)
-        return state, steps.replace(obs=raw.obs, next_obs=raw.next_obs)
+        """The state and the steps that `update` gets. `raw` is `steps` before the normalisers."""
+        scales = [store.scales for store in nodes_of(Store, state)]
+        if any(x.obs is not None for x in scales):
+            steps = steps.replace(obs=raw.obs, next_obs=raw.next_obs)
+        if any(x.returns is not None for x in scales):
+            steps = steps.replace(reward=raw.reward)
+        return map_nodes(Store, lambda store: store.with_normalizers(normalizers), state), steps
 
     def value(self, state: Any, percept: Percept, memory: Any) -> jax.Array:
         """The state value of each row."""
@@ -245,9 +262,14 @@ class Learner(Options, ABC):
         return self._writes("videos")
 
     @property
-    def scales_reward(self) -> bool:
-        """Whether the run normalises rewards. A learner may choose for itself when given None."""
-        return bool(self.normalize_reward)
+    def needs_raw_obs(self) -> bool:
+        """Whether a module of the user's reads the observations, and may rely on their units."""
+        return False
+
+    @property
+    def needs_raw_rewards(self) -> bool:
+        """Whether an option is set whose meaning depends on the reward's units."""
+        return False
 
     @property
     def reads_reward(self) -> bool:

@@ -22,7 +22,6 @@ from ..compiling.programs import compiled
 from ..compiling.redefinition import current_code
 from ..core.learner import Mode
 from ..core.masks import mask_fault, refuse_fault
-from ..core.normalizers import Normalizers
 from ..core.observations import first_misfit, worst_misfits
 from ..core.policy import Policy
 from ..core.seeds import key_for, split_key
@@ -263,9 +262,8 @@ class CompiledCollector:
         """The plain function, since the caller is compiled as a whole."""
         return partial(function.function, *fixed)
 
-    def resume(self, actors: Actors, normalizers: Normalizers, any_level: bool) -> Normalizers:
+    def resume(self, actors: Actors, any_level: bool) -> None:
         """There is nothing to do, since `actors` holds the environments' states."""
-        return normalizers
 
     def collect(
         self,

@@ -15,7 +15,6 @@ from flax import struct
 
 from ..compiling.programs import compiled
 from ..core.learner import Mode
-from ..core.normalizers import Normalizers
 from ..core.policy import Policy
 from ..core.transition import Rollout, Transition
 from .collector import Actors, Episodes
@@ -111,8 +110,8 @@ class Collector(Protocol):
     def bind(self, function: "compiled[..., Result]", *fixed: Any) -> Callable[..., Result]:
         """`function` with its first arguments given, for the work on either side of `collect`."""
 
-    def resume(self, actors: Actors, normalizers: Normalizers, any_level: bool) -> Normalizers:
-        """Gets ready to collect with `actors`, and centres `normalizers` that have seen nothing.
+    def resume(self, actors: Actors, any_level: bool) -> None:
+        """Gets ready to collect with `actors`.
 
         `any_level` says that the curriculum does not care which levels are played.
         """

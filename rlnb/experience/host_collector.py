@@ -18,7 +18,6 @@ from ..compiling.programs import compiled
 from ..compiling.redefinition import current_code
 from ..core.learner import Mode
 from ..core.masks import all_legal
-from ..core.normalizers import Moments, Normalizers
 from ..core.policy import Policy
 from ..core.seeds import key_for
 from ..core.spaces import Spaces, to_env_action, zeros
@@ -41,7 +40,7 @@ from .queue import LevelQueue
 from .random_actions import random_episode
 from ..utils.memory import memory_limit, require_memory
 from ..utils.status import announce
-from ..utils.trees import concatenate, nodes_of, take
+from ..utils.trees import concatenate, take
 
 MOST_ROWS = 16
 
@@ -138,16 +137,10 @@ class HostCollector:
                 )
         return self._training
 
-    def resume(self, actors: Actors, normalizers: Normalizers, any_level: bool) -> Normalizers:
-        goes_on = self._lengths is actors.episode_length
+    def resume(self, actors: Actors, any_level: bool) -> None:
         stepper = self._stepper_for(actors, any_level)
         for bindings in (self._bindings, stepper.bindings):
             bindings.clear()  # JAX's settings may have changed.
-        if goes_on or all(x.count >= 1 for x in nodes_of(Moments, normalizers.obs)[:1]):
-            return normalizers
-        space, obs = self.env.observation_space, stepper.first_observations()
-        centred = Normalizers.create(space, obs, obs=True, reward=False).obs
-        return normalizers.replace(obs=jax.device_put(centred))
 
     def collect(
         self,

@@ -182,11 +182,6 @@ class Stepper:
         """Closes the simulator, as losing the last reference does."""
         self._close()
 
-    def first_observations(self) -> Any:
-        """A batch of first observations. Call it before any rollout."""
-        self.simulator.reset(list(range(self.count)), range(self.count), self._read)
-        return self._observed()[0]
-
     def rollout(
         self,
         policy: Policy,

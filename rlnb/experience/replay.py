@@ -16,12 +16,12 @@ from gymnasium import spaces as gym
 
 from ..core.learner import Store
 from ..core.masks import all_legal
-from ..core.normalizers import Normalizers
+from ..core.normalizers import Moments, Normalizers
 from ..core.options import checked
 from ..core.spaces import Spaces, zeros
 from ..core.transition import Transition
 from .tables import DeviceTable, HostTable, Table
-from ..utils.trees import concatenate, count_bytes, select, take
+from ..utils.trees import concatenate, count_bytes, map_nodes, select, take
 
 Placement = Literal["device", "host"]
 _COLUMNS = ("action", "reward", "terminated", "truncated", "episode_start", "task")
@@ -83,8 +83,8 @@ class Replay(Store):
         finals: [parts, slots]: the final observations.
         final_cursor: [parts]: the slot that is written next. It wraps around at `final_period`.
         most_finals: The most final observations that a part has needed at once.
-        normalizers: The run's present statistics of observations, or None. If there are any, the
-            run gives the learner raw observations to store, and `sample_batch` standardises them.
+        normalizers: The run's present statistics, or None. What they scale is stored raw, and
+            `sample_batch` and `sequences` scale it, so that old and new steps share one scale.
     """
 
     obs: Table
@@ -110,6 +110,7 @@ class Replay(Store):
         short_episodes: bool = False,
         masks: bool = False,
         normalized: bool = False,
+        normalized_reward: bool = False,
         extras: Any = None,
     ) -> Self:
         """An empty buffer of transitions.
@@ -125,6 +126,7 @@ class Replay(Store):
                 transition whose `next_obs` was lost comes back with a reward of NaN.
             masks: Keeps each step's `next_mask` too, which Q targets need.
             normalized: Keeps `normalizers`, for a learner with `normalize_obs`.
+            normalized_reward: The same for `normalize_reward`.
             extras: Keeps each step's `Transition.extras` too. This is one step's, of one
                 environment: a pytree of arrays that gives their shapes and dtypes.
         """
@@ -150,17 +152,21 @@ class Replay(Store):
             final_cursor=count,
             most_finals=jnp.int32(0),
         )
-        if not normalized:
+        if not (normalized or normalized_reward):
             return empty
-        neutral = Normalizers.create(spaces.observation, take(newest, 0), obs=True, reward=False)
-        return empty.replace(normalizers=neutral)
+        wanted = Normalizers.create(spaces.observation, 0, obs=normalized, reward=normalized_reward)
+        neutral = map_nodes(Moments, lambda x: Moments.around(x.mean), wanted)
+        return empty.replace(normalizers=neutral.replace(running_return=None))
 
     @property
-    def standardizes(self) -> bool:
-        return self.normalizers is not None
+    def scales(self) -> Normalizers:
+        return Normalizers() if self.normalizers is None else self.normalizers
 
     def with_normalizers(self, normalizers: Normalizers) -> Self:
-        return self.replace(normalizers=Normalizers(normalizers.obs))
+        if (own := self.normalizers) is None:
+            return self
+        obs = None if own.obs is None else normalizers.obs
+        return self.replace(normalizers=Normalizers(obs, own.returns and normalizers.returns))
 
     @property
     def num_envs(self) -> int:
@@ -275,10 +281,10 @@ class Replay(Store):
             key, part_key = jax.random.split(key)
             part = jax.random.randint(part_key, (count,), 0, len(self.size))
         steps = self.read(*self.draw(key, count, length, part, whole=True)[0])
-        if self.normalizers is None:
-            return steps
-        scale = self.normalizers.scale_obs
-        return steps.replace(obs=scale(steps.obs), next_obs=scale(steps.next_obs))
+        obs, next_obs = map(self.scales.scale_obs, (steps.obs, steps.next_obs))
+        return steps.replace(
+            obs=obs, next_obs=next_obs, reward=steps.reward / self.scales.reward_unit
+        )
 
     @classmethod
     def for_frames(
@@ -360,13 +366,12 @@ def sample_batch(
     ahead = jnp.arange(n_step)[:, None]
     last = replay.read(part, rows[length - 1, jnp.arange(count)], envs[0])
     reward = jnp.where(ahead < length, gamma**ahead * steps.reward, 0).sum(0)
-    obs, next_obs = replay.obs.read(part, rows[0], envs[0]), last.next_obs
-    if replay.normalizers is not None:
-        obs, next_obs = map(replay.normalizers.scale_obs, (obs, next_obs))
+    first = replay.obs.read(part, rows[0], envs[0])
+    obs, next_obs = map(replay.scales.scale_obs, (first, last.next_obs))
     return Batch(
         obs=obs,
         action=steps.action[0],
-        reward=jnp.where(jnp.isnan(last.reward), jnp.nan, reward),
+        reward=jnp.where(jnp.isnan(last.reward), jnp.nan, reward / replay.scales.reward_unit),
         discount=jnp.where(last.terminated, 0, gamma**length),
         next_obs=next_obs,
         next_mask=last.next_mask,

@@ -91,13 +91,18 @@ class Normalize(Transform):
     def init(self, key: jax.Array, obs: Any, context: Context) -> Normalizers:
         space, learner = context.env.observation_space, context.learner
         return Normalizers.create(
-            space, obs, obs=learner.normalize_obs, reward=learner.scales_reward
+            space,
+            learner.num_envs,
+            obs=bool(learner.normalize_obs),
+            reward=bool(learner.normalize_reward),
         )
 
     def apply(self, state: Any, key: jax.Array, steps: Transition, context: Context) -> Transformed:
         learn = jnp.asarray(context.learn)
         new = state.observe_rewards(steps, context.learner.gamma)
-        new = new.replace(returns=select(learn, new.returns, state.returns))
+        if state.returns is not None:
+            kept = ~learn & (state.returns.variance > 0)
+            new = new.replace(returns=select(kept, state.returns, new.returns))
         return Transformed(select(learn, new.observe_obs(steps.obs), new), new.scale(steps))
 
 # %% ../../nbs/api/experience/transforms.ipynb #fa1ae439

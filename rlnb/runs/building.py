@@ -88,10 +88,11 @@ class Preset(NamedTuple):
 
 
 def _fitted(keywords: dict[str, Any]) -> dict[str, Any]:
-    """`keywords`, with the defaults that the curriculum fits to the task and the budget."""
+    """`keywords`, with the defaults that the parts fit to the task and the budget."""
     learner = checked("learner", keywords["learner"], Learner)
     curriculum = checked("curriculum", keywords["curriculum"], Curriculum)
     steps = checked("steps", keywords["steps"], int, low=1, high=MOST_STEPS)
+    learner = learner.fitted(keywords["env"].spaces)
     curriculum, learner = curriculum.fitted(keywords["env"], learner, steps)
     return keywords | {"curriculum": curriculum, "learner": learner}
 
@@ -156,6 +157,7 @@ def new_trainer(
         else:
             given = tuple(given_names(keywords, not_given))
             keywords |= warm_start.conventions(env)
+            keywords["learner"] = warm_start.normalizing_alike(keywords["learner"])
             config = RunConfig(**kept.applied(RunConfig, keywords, not_given=not_given))
             _refuse_unkept_results(config, folder is not None, has_trackers)
             _refuse_wrong_results(config)

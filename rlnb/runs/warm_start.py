@@ -65,6 +65,19 @@ class WarmStart:
         centred = source.spaces == unshifted(env.spaces)
         return {"unshifted_actions": centred, "legacy_images": has_legacy_images(seen)}
 
+    def normalizing_alike(self, learner: Learner) -> Learner:
+        """`learner`, which by default normalises what the source did."""
+        if (weights := self.weights_for(learner)) is None:
+            return learner
+        parts = {"normalize_obs": "obs", "normalize_reward": "returns"}
+        return learner.with_defaults(
+            **{
+                option: any(name.startswith(f"world/normalizers/{part}/") for name in weights)
+                for option, part in parts.items()
+                if option in learner.option_names()
+            }
+        )
+
     def weights_for(self, learner: Learner) -> Arrays | None:
         """The weights and normalisers."""
         if self._source is None:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .old_arrays import drop_empty_stages, join_moments, split_replay
+from .old_arrays import add_epsilon, drop_empty_stages, join_moments, split_replay
 from .old_digests import old_digest
 from .registry import name_of
 from rlnb.storage.serialization import (
@@ -142,7 +142,7 @@ CHAIN = (
     Step(),  # To format 2, where a large array may be in blocks.
     Step(),  # To 3, which joined moments. That needs today's names, so it is done last.
     Step(arrays=(drop_empty_stages, split_replay)),
-    Step(files=(_quote_columns, _record_origin), arrays=(join_moments,)),
+    Step(files=(_quote_columns, _record_origin), arrays=(join_moments, add_epsilon)),
 )
 FORMAT = len(CHAIN) + 1
 
@@ -193,6 +193,8 @@ def migrate_node(node: Any, value: Any) -> Any:
 def migrate_settings(about: Json, arrays: Container[str], parts: Mapping[str, Any]) -> Json:
     """The settings of a save, to compare with `parts`: the "env", the "learner" and any others."""
     settings: Json = migrate_node({"dict": about["settings"]}, dict(parts))["dict"]
+    if (options := settings["learner"].get("options", {})).get("normalize_reward", False) is None:
+        options["normalize_reward"] = "world/normalizers/returns/mean" in arrays  # Before 0.3.
     matters = parts["env"].spaces.masked or not parts["learner"].mask_actions
     if matters and "world/actors/percept/mask" not in arrays:
         for part in _parts(settings["learner"]):

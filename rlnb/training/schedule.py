@@ -8,7 +8,6 @@ __all__ = ['is_due', 'evaluation_due', 'refresh_due', 'video_due', 'buffer_snaps
            'refresh_keys', 'refreshed', 'with_refresh', 'with_evaluation']
 
 # %% ../../nbs/api/training/schedule.ipynb #96fedf40
-import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -16,9 +15,7 @@ import jax
 import numpy as np
 
 from ..analysis.evaluation import evaluate, level_columns, mean_columns
-from ..analysis.evidence import LARGE_VALUES, value_scale
 from ..compiling.redefinition import following
-from ..core.learner import Learner
 from ..core.observations import first_misfit
 from ..core.seeds import key_for, split_key
 from ..curricula.contract import Refreshed
@@ -129,24 +126,6 @@ def non_finite(fault: int, step: int) -> NonFiniteError:
     )
 
 
-def _warn_of_unscaled_rewards(learner: Learner, before: History, after: History) -> None:
-    """Warns when returns first grow large, if it is by default that rewards are not scaled."""
-
-    def large(history: History) -> bool:
-        return (
-            bool(history.episodes) and value_scale(history.episodes, learner.gamma) > LARGE_VALUES
-        )
-
-    unscaled = learner.normalize_reward is None and not learner.scales_reward
-    if unscaled and large(after) and not large(before):
-        warnings.warn(
-            f"Discounted returns exceed {LARGE_VALUES}, and rewards are not normalised, since "
-            "actor and critic share a trunk (as they do with rnn=). The critic's loss may swamp "
-            "the policy's. Pass normalize_reward=True, or False to keep raw rewards.",
-            stacklevel=2,
-        )
-
-
 def with_reports(
     config: RunConfig, run_state: RunState, train_state: TrainState, reports: Report, elapsed: float
 ) -> RunState:
@@ -160,7 +139,6 @@ def with_reports(
     if counters.scoring_steps:
         values["scoring_steps"] = np.full(count, counters.scoring_steps)
     history = run_state.history.with_updates(reports, values, config.log_period)
-    _warn_of_unscaled_rewards(config.learner, run_state.history, history)
     step, updates = counters.step + count * batch, counters.updates + count
     return run_state.after(train_state, history, step=step, updates=updates)
 

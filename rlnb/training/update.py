@@ -202,9 +202,7 @@ def learn(
     *_, shaped, normalized = results.values()
     read = train_state.normalizers.scale_reward(rollout.transitions.reward)
     steps = normalized.steps.replace(env_reward=read) if learner.reads_reward else normalized.steps
-    state, steps = learner.before_update(
-        train_state.learner, steps, rollout.transitions, normalized.state
-    )
+    state, steps = learner.before_update(train_state.learner, steps, shaped.steps, normalized.state)
     seen = rollout.replace(transitions=steps)
     update = _maybe_update(learner, plan.learn, state, learn_key, seen, progress)
     unit = normalized.state.reward_unit
@@ -213,7 +211,8 @@ def learn(
     curriculum, observed = components.curriculum.observe(
         train_state.curriculum, observe_key, env, played
     )
-    metrics = _scalars(update.metrics, *(x.metrics for x in results.values()))
+    own = {k: x * unit if k in learner.value_metrics else x for k, x in update.metrics.items()}
+    metrics = _scalars(own, *(x.metrics for x in results.values()))
     fault = first_fault(shaped.steps, update)  # Normalising would spread a NaN and clip infinity.
     stored = learner.stores_observations(train_state.learner)
     steps = rollout.transitions
@@ -276,11 +275,9 @@ def run_updates(
         return one_update(components, state.attached(bases), key, progress, collector)
 
     try:
-        normalizers = collector.resume(train_state.actors, train_state.normalizers, any_level)
+        collector.resume(train_state.actors, any_level)
         loop = _loop_in_jax if collector.traceable else _loop_in_python
-        return loop(
-            update, train_state.replace(normalizers=normalizers).detached(), keys, progress, count
-        )
+        return loop(update, train_state.detached(), keys, progress, count)
     except BaseException:
         collector.close()
         raise

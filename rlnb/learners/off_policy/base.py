@@ -118,6 +118,8 @@ class OffPolicyLearner(Learner):
 
     num_envs: int = 8
     rollout_steps: int = 4
+    normalize_obs: bool | None = None
+    normalize_reward: bool | None = None
 
     # Replay.
     gradient_steps: int = option(
@@ -222,24 +224,24 @@ class OffPolicyLearner(Learner):
     has_target: ClassVar[bool] = True
     untrained: ClassVar[tuple[str, ...]] = ()
     gives_advantages: ClassVar[bool] = False
+    value_metrics: ClassVar[tuple[str, ...]] = ("q", "td_error", "temperature")
 
     def validate(self) -> None:
-        """Refuses to normalise rewards, and a buffer that is too small to start learning."""
+        """Refuses a buffer that is too small to start learning."""
         name = type(self).__name__
         vars(self)["encoder"] = checked_encoder(self.encoder)
         if self.optimizer is not None:
             vars(self)["optimizer"] = checked_method(self.optimizer)
-        if self.normalize_reward:
-            raise ValueError(
-                f"{name} cannot normalise rewards, as its buffer would mix old and new scales. "
-                "Scale them by a constant in the environment."
-            )
         if self.buffer_size < (least := max(self.batch_size, self.learning_starts)):
             raise ValueError(
                 f"{name}'s buffer_size must hold a rollout and learning_starts: at least {least:,}."
             )
         if self.network is not None:
             self._warn_if_set("with network=", "hidden", "activation", "layer_norm")
+
+    @property
+    def needs_raw_obs(self) -> bool:
+        return isinstance(self.encoder, nn.Module)
 
     @property
     def _policy_delay(self) -> int:
@@ -283,7 +285,12 @@ class OffPolicyLearner(Learner):
         """A new state, with an empty buffer and `heads` task heads."""
         params = self.init_params(key, spaces, heads)  # First, as it refuses unsuitable actions.
         size, masks = self.buffer_size, self.mask_actions and spaces.masked
-        create = partial(Replay.create, on=self.buffer_on, normalized=self.normalize_obs)
+        create = partial(
+            Replay.create,
+            on=self.buffer_on,
+            normalized=bool(self.normalize_obs),
+            normalized_reward=bool(self.normalize_reward),
+        )
         replay = create(spaces, size, self.num_envs, heads, masks=masks)
         zero = jnp.int32(0)
         state = OffPolicyState({}, None, {}, replay, zero, zero, zero, spaces, heads)

@@ -135,6 +135,10 @@ class DQN(OffPolicyLearner):
             self._warn_if_set("with variance=True, whose loss is Gaussian", "huber_delta")
 
     @property
+    def needs_raw_rewards(self) -> bool:
+        return self.huber_delta is not None
+
+    @property
     def is_deterministic(self) -> bool:
         """Whether it takes no random actions outside training."""
         return self.eval_epsilon == 0

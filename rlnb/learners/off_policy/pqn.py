@@ -88,7 +88,8 @@ class PQN(Learner):
 
     num_envs: int = 32
     rollout_steps: int = 32
-    normalize_reward: bool | None = True
+    normalize_obs: bool | None = None
+    normalize_reward: bool | None = None
     epochs: int = option(default=4, low=1, high=10**4, doc="Passes over each rollout.")
     minibatches: int = option(default=8, low=1, doc="Gradient steps in each pass.")
     q_lambda: float = option(
@@ -125,6 +126,7 @@ class PQN(Learner):
 
     is_deterministic: ClassVar[bool] = True
     """Outside training it is greedy."""
+    value_metrics: ClassVar[tuple[str, ...]] = ("q", "td_error")
     exploration_options: ClassVar[tuple[str, ...]] = (
         "epsilon",
         "final_epsilon",
@@ -137,6 +139,10 @@ class PQN(Learner):
         vars(self)["optimizer"] = checked_method(self.optimizer)
         vars(self)["encoder"] = checked_encoder(self.encoder)
         require_even_split(self.num_envs if self.rnn else self.batch_size, self.minibatches)
+
+    @property
+    def needs_raw_obs(self) -> bool:
+        return isinstance(self.encoder, nn.Module)
 
     def review(self) -> None:
         """Refuses the size of a memory without `rnn`."""

@@ -98,6 +98,10 @@ class SAC(OffPolicyLearner):
     _listed_first = ("lr", "gradient_steps", "buffer_size", "hidden", "target_entropy")
 
     @property
+    def needs_raw_rewards(self) -> bool:
+        return not self.learn_temperature
+
+    @property
     def _policy_delay(self) -> int:
         return int(self.policy_delay)
 

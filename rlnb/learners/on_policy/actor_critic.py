@@ -115,11 +115,8 @@ class ActorCriticLearner(Learner):
         default=0.01, low=0, traced=True, doc="The weight of the entropy bonus."
     )
     value_coef: float = option(default=0.5, low=0, traced=True, doc="The weight of the value loss.")
-    normalize_reward: bool | None = option(
-        default=None,
-        doc="Whether rewards are scaled by the running deviation of the return. None means yes, "
-        "unless the trunk is shared, where that would tilt the loss towards the critic.",
-    )
+    normalize_obs: bool | None = None
+    normalize_reward: bool | None = None
     aux_loss: Callable[..., Any] | None = option(
         default=None,
         doc="An auxiliary loss `f(aux, steps)` of the network's `Heads.aux` and the `Transition`s "
@@ -294,8 +291,8 @@ class ActorCriticLearner(Learner):
         return self.last_reward
 
     @property
-    def scales_reward(self) -> bool:
-        return not self._shares_trunk if self.normalize_reward is None else self.normalize_reward
+    def needs_raw_obs(self) -> bool:
+        return self.network is not None or isinstance(self.encoder, nn.Module)
 
     @property
     def critic_apart(self) -> bool:
