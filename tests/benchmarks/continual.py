@@ -25,7 +25,6 @@ import pandas as pd
 from record import RESULTS, save_result
 
 import rlnb
-from rlnb.analysis.methods.continual import transfer
 from rlnb.compiling.redefinition import current_code
 from rlnb.learners.continual.bandit import PUBLISHED, Bandit
 from rlnb.learners.continual.owl import OWL, with_bandit
@@ -34,13 +33,6 @@ from rlnb.runs.presets import from_preset
 
 GRIDS = ("crossing", "swapped", "mixed")
 SETS = (*GRIDS, "pendulum")
-UNSEEN = {
-    "1 wall": ("Crossing", {"walls": 1}),
-    "2 walls": ("Crossing", {"walls": 2}),
-    "3 walls": ("Crossing", {"walls": 3}),
-    "5 walls": ("Crossing", {"size": 11, "walls": 5}),
-    "four rooms": ("FourRooms", {}),
-}
 OTHER_DRAWS = {
     "random head": {"head_epsilon": 1},
     "held head": {"head_epsilon": 0.3, "redraw_period": 12},  # Chosen on seeds 100 and 101.
@@ -76,10 +68,6 @@ def measure(name: str, method: str, learner: rlnb.Learner, seed: int) -> dict:
         others = {"published rule": PUBLISHED, "random head": Bandit(select="random")}
         others["largest Q"] = Bandit(select="largest")
         row |= {rule: score(with_bandit(run.policy, x)) for rule, x in others.items()}
-    if name == "crossing" and method in ("functional", "one head"):
-        shared = {"sparse": True, "max_steps": 100}
-        envs = {label: rlnb.make(kind, **shared, **more) for label, (kind, more) in UNSEEN.items()}
-        row["transfer"] = transfer(run.policy, envs, seed=seed).success.to_dict()
     return row
 
 

@@ -1,12 +1,11 @@
-"""The wait for a first result, cold and in a second process, in turns with the release.
+"""The wait for a first result, cold and in a second process.
 
-    git worktree add ../release f576771
-    python tests/benchmarks/first_result.py ../release [--turns 2] [--only NAME ...] [--save]
+    python tests/benchmarks/first_result.py [--turns 2] [--only NAME ...] [--save]
 
 Each wait is in a new process with default settings, from when the library is loaded to the
 result. `imports` is the time before that, which for `explore` includes opening the agent. `cold`
-starts with an empty cache folder, and `second` with what `cold` left there. Each is divided by the
-release's. A turn takes about two minutes. Run nothing else beside it.
+starts with an empty cache folder, and `second` with what `cold` left there.
+A turn takes about a minute. Run nothing else beside it.
 """
 
 import argparse
@@ -16,7 +15,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 from record import save_result
 
 # What comes before the clock starts, and what is timed.
@@ -39,36 +37,28 @@ print(time.perf_counter() - began[0], time.process_time() - began[1], began[0] -
 PLAIN = {k: x for k, x in os.environ.items() if not k.startswith(("JAX_", "XLA_", "RLNB_"))}
 
 
-def seconds(wait: str, checkout: Path, cache: str, fonts: str) -> list[float]:
+def seconds(wait: str, cache: str, fonts: str) -> list[float]:
     """On the clock, of the CPU, and on the clock before those."""
     command = [sys.executable, "-c", WORKER.format(*WAITS[wait])]
     env = PLAIN | {"XDG_CACHE_HOME": cache, "MPLCONFIGDIR": fonts}
-    said = subprocess.check_output(command, cwd=checkout, env=env, text=True)
+    said = subprocess.check_output(command, cwd=Path(__file__).parents[2], env=env, text=True)
     return [round(float(x), 2) for x in said.splitlines()[-1].split()]
 
 
-def measure(wait: str, release: Path, turns: int, fonts: str) -> dict:
-    times = {f"{x}{name}": [] for x in ("", "release ") for name in ("cold", "second")}
-    for turn in range(turns):
-        for prefix, checkout in [("", Path(__file__).parents[2]), ("release ", release)][
-            :: (-1) ** turn
-        ]:
-            with tempfile.TemporaryDirectory() as cache:
-                for name in ("cold", "second"):
-                    times[prefix + name].append(seconds(wait, checkout, cache, fonts))
+def measure(wait: str, turns: int, fonts: str) -> dict:
+    times = {"cold": [], "second": []}
+    for _ in range(turns):
+        with tempfile.TemporaryDirectory() as cache:
+            for found in times.values():
+                found.append(seconds(wait, cache, fonts))
     clock, cpu, imports = (
         {k: [x[n] for x in found] for k, found in times.items()} for n in range(3)
     )
-    ratios = {
-        f"{name}_ratio": np.divide(clock[name], clock[f"release {name}"]).round(2).tolist()
-        for name in ("cold", "second")
-    }
-    return {"wait": wait, **ratios, "seconds": clock, "cpu_seconds": cpu, "imports": imports}
+    return {"wait": wait, "seconds": clock, "cpu_seconds": cpu, "imports": imports}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("release", type=Path, help="a checkout of f576771")
     parser.add_argument("--turns", type=int, default=2)
     parser.add_argument("--only", nargs="+", choices=WAITS, default=WAITS, metavar="NAME")
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
@@ -77,7 +67,7 @@ def main() -> None:
         listing = [sys.executable, "-c", "import matplotlib.font_manager"]
         subprocess.run(listing, env=PLAIN | {"MPLCONFIGDIR": fonts}, check=True)
         for wait in given.only:
-            rows.append(measure(wait, given.release, given.turns, fonts))
+            rows.append(measure(wait, given.turns, fonts))
             print(rows[-1], flush=True)
     if given.save:
         save_result("first_result", rows)

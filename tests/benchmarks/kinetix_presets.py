@@ -1,10 +1,9 @@
 """The Kinetix presets, in an environment that has the kinetix extra.
 
-    python tests/benchmarks/kinetix_presets.py {list,random,speed} [--seeds 0] [--save]
+    python tests/benchmarks/kinetix_presets.py {list,speed} [--seeds 0] [--save]
 
 list    trains kinetix-s-list, and plays each of its ten levels 50 times with the stochastic policy.
         Its time includes compiling, so run nothing else beside it.
-random  trains kinetix-s-sfl, and plays all 74 hand-designed levels before and after.
 speed   times kinetix-s-list, scoring included, in turns with the package's bare environment under
         random actions. Compiling is left out. Run nothing else beside it.
 """
@@ -18,8 +17,8 @@ from record import peak_gigabytes, save_result
 import rlnb
 
 
-def success_by_level(run, levels, episodes, env=None):
-    table = run.evaluate(levels, episodes=episodes, env=env, seed=1)
+def success_by_level(run, levels, episodes):
+    table = run.evaluate(levels, episodes=episodes, seed=1)
     return table.groupby("level", sort=False).success.mean().round(3).to_dict()
 
 
@@ -40,21 +39,6 @@ def on_the_list(seed, dir):
     row = trained(run := rlnb.preset("kinetix-s-list", seed=seed), dir)
     row |= {"seconds": round(time.perf_counter() - began), "gigabytes": peak_gigabytes()}
     return row | {"success": success_by_level(run, "kinetix:s", 50)}
-
-
-def on_random_levels(seed, dir):
-    run = rlnb.preset("kinetix-s-sfl", seed=seed)
-
-    def zero_shot():
-        found = success_by_level(run, "kinetix:s", 10)
-        larger = rlnb.load_levels("kinetix:l") + rlnb.load_levels("kinetix:m")
-        return found | success_by_level(run, larger, 2, run.env.replace(size="l"))
-
-    before, began = zero_shot(), time.process_time()
-    row = trained(run, dir) | {"cpu_seconds": round(time.process_time() - began)}
-    buffer = run.metrics.filter(regex="^(sampled|buffer)_.*(mean|before|after)$").dropna(how="all")
-    scores = buffer.round(3).astype(object).fillna("").to_dict("list")
-    return row | {"buffer": scores, "before": before, "after": zero_shot()}
 
 
 def bare_loop(envs, steps):
@@ -94,7 +78,7 @@ def speed(seed, dir, rounds=3):
 
 
 def main() -> None:
-    kinds = {"list": on_the_list, "random": on_random_levels, "speed": speed}
+    kinds = {"list": on_the_list, "speed": speed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=kinds)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])

@@ -1,6 +1,6 @@
 """Replay's time per step at two capacities, and its peak memory with images.
 
-    python tests/benchmarks/replay.py [--release CHECKOUT] [--turns 5] [--frames 15000] [--save]
+    python tests/benchmarks/replay.py [--turns 5] [--frames 15000] [--save]
 
 Time: DQN on Gymnasium's CartPole-v1 and SAC on Hopper-v5, with one gradient step for each step of
 the environment. Runs with capacities of 1e4 and 1e6 take turns, and draw from the whole buffer.
@@ -9,13 +9,11 @@ Memory: DQN fills a buffer with 84x84x4 bytes of noise, saves twice and evaluate
 loads it, trains on and evaluates. The result is how much higher each process peaks than with a
 capacity of 1,000, over the bytes of the additional frames.
 
-`--release` measures a checkout of another version too. Run nothing else beside it.
+Run nothing else beside it.
 """
 
 import argparse
-import importlib
 import json
-import os
 import resource
 import statistics
 import subprocess
@@ -56,9 +54,9 @@ class Noise(gym.Env):
 def seemingly_full(run, folder):
     """The run with every row of its buffer counted as filled, so that draws miss the cache."""
     import rlnb
+    from rlnb.storage.directory import Folder
 
-    module = "storage.directory" if Path(rlnb.__path__[0], "storage").is_dir() else "runs.folder"
-    source = importlib.import_module(f"rlnb.{module}").Folder(run.save(folder))
+    source = Folder(run.save(folder))
     checkpoint = source.read()
     checkpoint.arrays["world/learner/replay/size"] = np.int32([run.learner.buffer_size])
     source.write(checkpoint)
@@ -110,22 +108,20 @@ def peak_bytes(frames, folder):
     )
 
 
-def in_new_process(checkout, function, *arguments):
+def in_new_process(function, *arguments):
     command = [sys.executable, __file__, "--call", function.__name__, *map(str, arguments)]
-    env = os.environ | {"PYTHONPATH": str(checkout)}
-    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=True)
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def measure(checkout, turns, frames):
+def measure(turns, frames):
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
         if turns:
-            results["ms per step"] = in_new_process(checkout, milliseconds_per_step, turns, scratch)
+            results["ms per step"] = in_new_process(milliseconds_per_step, turns, scratch)
         for stage in ("create, train, save, evaluate", "load, train, evaluate") if frames else ():
             few, many = (
-                in_new_process(checkout, peak_bytes, n, Path(scratch, str(n)))
-                for n in (FEW_FRAMES, frames)
+                in_new_process(peak_bytes, n, Path(scratch, str(n))) for n in (FEW_FRAMES, frames)
             )
             growth = (many - few) / ((frames - FEW_FRAMES) * np.prod(IMAGE))
             results[stage] = {"peak GB": many / 1e9, "growth over bytes of frames": growth}
@@ -134,7 +130,6 @@ def measure(checkout, turns, frames):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--release", type=Path, help="a checkout to measure beside this one")
     parser.add_argument("--turns", type=int, default=5, help="0 leaves out the times")
     parser.add_argument("--frames", type=int, default=15_000, help="0 leaves out the memory")
     parser.add_argument("--save", action="store_true")
@@ -142,11 +137,7 @@ def main():
     given = parser.parse_args()
     if given.call:
         return print(json.dumps(globals()[given.call[0]](*given.call[1:])))
-    checkouts, results = {"now": Path(__file__).parents[2], "release": given.release}, {}
-    for name, checkout in checkouts.items():
-        if checkout is not None:
-            results[name] = measure(checkout.resolve(), given.turns, given.frames)
-            print(name, json.dumps(results[name], indent=1), flush=True)
+    print(json.dumps(results := measure(given.turns, given.frames), indent=1))
     if given.save:
         save_result("replay", results)
 
