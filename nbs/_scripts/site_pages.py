@@ -6,7 +6,6 @@ import re
 from fastcore.nbio import mk_cell
 from nbdev.process import Processor
 
-
 SECTION_LINK = re.compile(r"(\]\((?:[\w./-]+\.ipynb)?#)([^)\s]+)")
 
 
