@@ -173,50 +173,6 @@ def test_a_diverged_q_is_named():
     assert diagnose(cut) == []
 
 
-class Blind(rlnb.probes.RandomGoal):
-    def reset(self, key, level):
-        return level, jnp.zeros(1)
-
-    def step(self, key, state, action):
-        state, step = super().step(key, state, action)
-        return state, step.replace(obs=jnp.zeros(1))
-
-
-class Far(rlnb.probes.RandomGoal):
-    def reset(self, key, level):
-        return level, jnp.float32(1e4 + level)[None]
-
-
-def stuck_diagnosis(env=None, reward=1, **options):
-    """The diagnosis of a new agent whose metrics stay at chance."""
-    learner = SMALL.replace(**options)
-    run = tiny("goal", learner=learner, **{"env": env} if env else {})
-    metrics = table([0.5] * 40, 64, entropy=0.69, explained_variance=0, kl=1e-3, lr=learner.lr)
-    metrics["episode_return"] *= reward
-    return diagnose(metrics, run.env, run.policy)
-
-
-@pytest.mark.parametrize(
-    ("fault", "phrase"),
-    [
-        ({"env": Blind()}, "observation is constant"),
-        ({"reward": 0}, "reward is always 0"),
-        ({"lr": 1e-6}, "lr=1e-06"),
-        ({"env": Far()}, "observation reaches 1e+04"),
-        ({"entropy_coef": 10}, "entropy_coef=10"),
-        ({"reward": 1e4, "normalize_reward": False}, "normalize_reward=True"),
-    ],
-)
-def test_each_cause_of_not_learning_is_named(fault, phrase):
-    (finding,) = stuck_diagnosis(**fault)
-    assert phrase in finding
-
-
-def test_a_diagnosis_advises_no_option_that_is_on():
-    (finding,) = stuck_diagnosis()
-    assert "normalize_obs=True" in finding and "normalize_reward" not in finding
-
-
 def test_no_verdict_rests_on_a_stale_refresh():
     first = [0] + [np.nan] * 39
     refresh = {"selected_learnability_mean": first, "sampled_success_mean": first}

@@ -522,8 +522,12 @@ class Run:
         )
 
     def diagnose(self) -> Advice:
-        """Sentences on what looks wrong, and what to try."""
-        return diagnose(self.metrics, self.env, self.policy)
+        """Sentences on what looks wrong and what to try, with the likeliest cause first.
+
+        It reads the metrics, and plays some episodes of the agent and of random actions.
+        """
+        levels = getattr(self.curriculum, "levels", None)
+        return diagnose(self.metrics, self.env, self.policy, levels)
 
     def report(self, path: PathLike) -> Path:
         """Writes one self-contained HTML file: curves, results, levels and episodes."""

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ..evaluation import MOST_EPISODES, Levels, count_episodes, evaluate
-from ..evidence import Evidence, mean_of, register_diagnosis
+from ..evidence import Evidence, Finding, mean_of, register_diagnosis
 from ...compiling.programs import compiled
 from ...compiling.redefinition import current_code
 from ...core.options import checked
@@ -120,11 +120,15 @@ def _all_alike(evidence: Evidence) -> str | None:
     )
 
 
-@register_diagnosis("levels_teach_nothing", kind="levels")
+@register_diagnosis("levels_teach_nothing")
 def levels_teach_nothing(evidence: Evidence) -> str | None:
     if verdict := _all_alike(evidence):
-        return f"Nearly every level that was scored is {verdict}, or raise num_levels."
+        return Finding(
+            f"Nearly every level that was scored is {verdict}, or raise num_levels.", 0.6
+        )
     if not (mean_of(evidence.points("success").head(2)) > 0.99 and evidence.mean("success") > 0.99):
+        return None
+    if (random := evidence.random_episodes) is not None and random["success"].mean() < 0.95:
         return None
     return (
         "Nearly every episode has succeeded from the start, so the levels are too easy to "
@@ -132,14 +136,14 @@ def levels_teach_nothing(evidence: Evidence) -> str | None:
     )
 
 # %% ../../../nbs/api/analysis/methods/curricula.ipynb #93625fed
-@register_diagnosis("levels_get_no_score", kind="levels")
+@register_diagnosis("levels_get_no_score")
 def levels_get_no_score(evidence: Evidence) -> str | None:
     if not evidence.late("unknown_share") > 0.5:
         return None
     return "Most levels finish no episode in a rollout, and get no score. Raise rollout_steps."
 
 
-@register_diagnosis("nothing_replayed", kind="levels")
+@register_diagnosis("nothing_replayed")
 def nothing_replayed(evidence: Evidence) -> str | None:
     if evidence["replayed"].max() != 0:
         return None

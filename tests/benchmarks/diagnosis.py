@@ -1,0 +1,149 @@
+"""`run.diagnose()` on runs with a planted fault, and on healthy ones.
+
+    python tests/benchmarks/diagnosis.py [--seeds 100 101 102 103 104] [--only WORD] [--save]
+
+A fault is found if the first finding comes from the check that names it. A healthy run is flagged
+if it gets any finding. Every learner has its defaults, but for the fault. The checks were tuned on
+seeds 0 to 2. Faults of the environment are traced options, so most rows share a compiled program.
+"""
+
+import argparse
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces as gym
+
+import rlnb
+from rlnb.core.options import option
+
+
+class Altered(rlnb.wrappers.Wrapper):
+    """Scales the observations, the rewards and the actions."""
+
+    obs: float = option(default=1.0, traced=True)
+    reward: float = option(default=1.0, traced=True)
+    action: float = option(default=1.0, traced=True)
+
+    @property
+    def observation_space(self):
+        return gym.Box(-np.inf, np.inf, self.env.observation_space.shape)
+
+    def reset(self, key, level):
+        state, obs = self.env.reset(key, level)
+        return state, self.obs * obs
+
+    def step(self, key, state, action):
+        state, step = self.env.step(key, state, (self.action * action).astype(action.dtype))
+        return state, step.replace(obs=self.obs * step.obs, reward=self.reward * step.reward)
+
+
+class FarGoal(rlnb.Env):
+    """Moving costs a little, and only a goal out of reach of a random walk pays."""
+
+    observation_space, action_space = gym.Box(-1, 1, (1,)), gym.Box(-1, 1, (1,))
+
+    def sample_level(self, key):
+        return jax.random.uniform(key, minval=-0.1, maxval=0.1)
+
+    def reset(self, key, level):
+        return (level, jnp.int32(0)), level[None]
+
+    def step(self, key, state, action):
+        place, time = jnp.clip(state[0] + action[0] / 40, -1, 1), state[1] + 1
+        won = place > 0.95
+        step = rlnb.Step(place[None], 100 * won - action[0] ** 2 / 10, won, time >= 50)
+        return (place, time), step
+
+
+class Case(NamedTuple):
+    check: str | None
+    """The check that must come first, or None for a healthy run."""
+    env: rlnb.Env
+    learner: rlnb.Learner
+    steps: int
+
+
+def cases():
+    pole, pendulum = (Altered(rlnb.make(name)) for name in ("CartPole", "Pendulum"))
+    acrobot, brief = rlnb.make("Acrobot"), rlnb.make("Acrobot", max_steps=60)
+    ppo, a2c, dqn, pqn, sac = rlnb.PPO, rlnb.A2C, rlnb.DQN, rlnb.PQN, rlnb.SAC
+    raw = {"normalize_obs": False, "normalize_reward": False}
+    table = {
+        "PPO, lr=1": ("large_updates", pole, ppo(lr=1), 40_000),
+        "PPO, lr=1e-6": ("small_updates", pole, ppo(lr=1e-6), 40_000),
+        "PPO, entropy_coef=3": ("high_entropy_bonus", pole, ppo(entropy_coef=3), 40_000),
+        "PPO, constant observations": ("constant_observations", pole.replace(obs=0), ppo(), 40_000),
+        "PPO, no reward": ("no_reward", pole.replace(reward=0), ppo(), 40_000),
+        "PPO, the reward's sign": ("giving_up", pole.replace(reward=-1), ppo(), 40_000),
+        "PPO, ignored actions": ("ignored_actions", pole.replace(action=0), ppo(), 40_000),
+        "PPO, Pendulum, gamma=0.5": ("short_horizon", pendulum, ppo(gamma=0.5), 60_000),
+        "PPO, Pendulum, lr=0.3": ("large_updates", pendulum, ppo(lr=0.3), 60_000),
+        "PPO, Pendulum, value_coef=0": ("untrained_critic", pendulum, ppo(value_coef=0), 60_000),
+        "PPO, Pendulum, initial_log_std=-4": (
+            "low_entropy",
+            pendulum,
+            ppo(initial_log_std=-4),
+            60_000,
+        ),
+        "PPO, a goal out of reach": ("sparse_reward", brief, ppo(), 40_000),
+        "PPO, a far goal and costly actions": ("doing_nothing", FarGoal(), ppo(), 40_000),
+        "A2C, lr=1": ("large_updates", pole, a2c(lr=1), 40_000),
+        "PQN, lr=1e-6": ("small_updates", pole, pqn(lr=1e-6), 40_000),
+        "DQN, lr=1": ("large_updates", pole, dqn(lr=1), 10_000),
+        "DQN, a frozen target": ("stale_target", pole, dqn(tau=1e-6), 10_000),
+        "DQN, final_epsilon=0.95": ("high_epsilon", pole, dqn(final_epsilon=0.95), 10_000),
+        "DQN, raw observations × 10,000": (
+            "large_observations",
+            pole.replace(obs=1e4),
+            dqn(**raw),
+            10_000,
+        ),
+        "DQN, raw rewards × 1e-6": ("reward_scale", pole.replace(reward=1e-6), dqn(**raw), 10_000),
+        "SAC, Pendulum, gamma=0.5": ("short_horizon", pendulum, sac(gamma=0.5), 5000),
+        "PPO": (None, pole, ppo(), 150_000),
+        "PPO, early": (None, pole, ppo(), 20_000),
+        "PPO, rewards × 1,000": (None, pole.replace(reward=1e3), ppo(), 40_000),
+        "PPO, Acrobot": (None, acrobot, ppo(), 60_000),
+        "PPO, Pendulum": (None, pendulum, ppo(), 100_000),
+        "A2C, early": (None, pole, a2c(), 60_000),
+        "PQN, early": (None, pole, pqn(), 80_000),
+        "DQN, early": (None, pole, dqn(), 25_000),
+        "SAC, Pendulum": (None, pendulum, sac(), 12_000),
+    }
+    return {name: Case(*row) for name, row in table.items()}
+
+
+def trained(case, seed):
+    return rlnb.Run(case.env, case.learner, steps=case.steps, seed=seed).train(progress=False)
+
+
+def main() -> None:
+    from record import save_result
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(100, 105)))
+    parser.add_argument("--only", default="", help="the rows whose name has this word")
+    parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
+    given, rows = parser.parse_args(), []
+    for name, case in ((name, x) for name, x in cases().items() if given.only in name):
+        runs = [trained(case, seed) for seed in given.seeds]
+        first = [next((x.check for x in run.diagnose()), None) for run in runs]
+        returns = [round(run.metrics.episode_return.dropna().tail(5).mean(), 3) for run in runs]
+        rows.append({"run": name, "planted": case.check, "first": first, "returns": returns})
+        print(rows[-1], flush=True)
+    for kind, planted in ("faults found", True), ("healthy runs left alone", False):
+        right = [
+            x == row["planted"]
+            for row in rows
+            for x in row["first"]
+            if bool(row["planted"]) == planted
+        ]
+        print(f"{kind}: {sum(right)} of {len(right)}")
+    if given.save:
+        save_result("diagnosis", {"seeds": given.seeds, "runs": rows})
+
+
+if __name__ == "__main__":
+    main()
