@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces as gym
 
 import rlnb
+from rlnb.learners.off_policy.xqc import XQC
 from rlnb.networks.encoders import MLP
 
 SMALL = {"num_envs": 4, "rollout_steps": 8, "hidden": (8,)}
@@ -14,6 +15,7 @@ LEARNERS = {
     "PPO with memory": rlnb.PPO(**SMALL, rnn="gru", rnn_size=8, last_reward=True, minibatches=2),
     "SAC": rlnb.SAC(**REPLAY),
     "DQN": rlnb.DQN(**REPLAY),
+    "XQC": XQC(**REPLAY, actor_hidden=(8,)),
     "PQN": rlnb.PQN(**SMALL),
     "A2C": rlnb.A2C(**SMALL),
     "VPG": rlnb.VPG(**SMALL),
@@ -46,7 +48,7 @@ class InUnits(rlnb.wrappers.Wrapper):
     [pytest.param(x, marks=[pytest.mark.integration] * (n > 1)) for n, x in enumerate(LEARNERS)],
 )
 def test_other_units_give_the_same_agent(name):
-    task = rlnb.make("Pendulum" if name == "SAC" else "CartPole")
+    task = rlnb.make("Pendulum" if name in ("SAC", "XQC") else "CartPole")
 
     def train(**units):
         return rlnb.Run(InUnits(task, **units), LEARNERS[name], steps=320).train(progress=False)

@@ -174,6 +174,10 @@ class Learner(Options, ABC):
         """What `act` is given as its key in a compiled rollout. All steps' are drawn at once."""
         return key
 
+    def rollout_keys(self, keys: jax.Array) -> jax.Array:
+        """The keys [time] for acting in a training rollout. Repeating one holds its noise."""
+        return keys
+
     def initial_memory(self, state: Any, rows: int) -> Any:
         """The memory with which an episode starts: [rows, ...], or None."""
         return None
@@ -265,6 +269,11 @@ class Learner(Options, ABC):
     def needs_raw_obs(self) -> bool:
         """Whether a module of the user's reads the observations, and may rely on their units."""
         return False
+
+    @property
+    def return_limit(self) -> float | None:
+        """If its values are bounded, the size to which `normalize_reward` scales the returns."""
+        return None
 
     @property
     def needs_raw_rewards(self) -> bool:

@@ -46,6 +46,12 @@ class Moments(struct.PyTreeNode):
         variance = old * self.variance + new * offsets.var(0) + new * old * delta**2
         return type(self)(self.mean + new * delta, variance, count)
 
+    def span(self, batch: jax.Array, width: float) -> Self:
+        """In place of `update`: widens `mean ± std * width / 2` until it holds a scalar `batch`."""
+        low = jnp.minimum(self.mean - self.std * width / 2, batch.min())
+        high = jnp.maximum(self.mean + self.std * width / 2, batch.max())
+        return type(self)((low + high) / 2, ((high - low) / width) ** 2, self.count + batch.size)
+
     @property
     def std(self) -> jax.Array:
         """The standard deviation."""
@@ -125,10 +131,20 @@ class Normalizers(struct.PyTreeNode):
         """Adds raw observations to the statistics."""
         return self.replace(obs=self._map(lambda m, x: None if m is None else m.update(x), obs))
 
-    def observe_rewards(self, steps: Transition, gamma: jax.Array | float) -> Self:
-        """Adds a rollout's raw rewards to the statistics."""
+    def observe_rewards(
+        self, steps: Transition, gamma: jax.Array | float, limit: float | None = None
+    ) -> Self:
+        """Adds a rollout's raw rewards to the statistics.
+
+        With a `limit`, the unit is such that the returns so far, and 0, span that many units.
+        """
         if self.returns is None or self.running_return is None:
             return self
+        if limit is not None:  # Like a value, this return goes on through a time limit.
+            anew = jnp.roll(steps.terminated, 1, 0).at[0].set(False)
+            totals = running_returns(self.running_return, steps.reward, anew, gamma)
+            carried = jnp.where(steps.terminated[-1], 0, totals[-1])
+            return self.replace(returns=self.returns.span(totals, limit), running_return=carried)
         totals = running_returns(self.running_return, steps.reward, steps.episode_start, gamma)
         returns = self.returns.update(totals)
         variance = jnp.maximum(returns.variance, (jnp.abs(steps.reward).max() / CLIP) ** 2)

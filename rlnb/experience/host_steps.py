@@ -16,7 +16,7 @@ import numpy as np
 from flax import struct
 
 from ..compiling.programs import Bound, compiled
-from ..core.learner import Decision, Mode, Percept
+from ..core.learner import Decision, Learner, Mode, Percept
 from ..core.masks import all_legal, as_mask, mask_fault, observed_mask, or_any, refuse_fault
 from ..core.observations import as_batch
 from ..core.policy import Policy
@@ -69,9 +69,10 @@ class Restarts(struct.PyTreeNode):
 
 
 @compiled.quickly
-def _key_bits(count: int, key: jax.Array) -> jax.Array:
+def _key_bits(count: int, training: Learner | None, key: jax.Array) -> jax.Array:
     """The bits of `count` keys, which cross to the host more cheaply than keys do."""
-    return jax.random.bits(key, (count, 2), jnp.uint32)
+    keys = jax.random.wrap_key_data(jax.random.bits(key, (count, 2), "u4"), impl="threefry2x32")
+    return jax.random.key_data(keys if training is None else training.rollout_keys(keys))
 
 
 @compiled
@@ -195,7 +196,8 @@ class Stepper:
         restart: Any,
     ) -> tuple[Actors, Rollout, Episodes]:
         """`length` steps. Any rows of `actors` beyond the simulator's repeat its last."""
-        bits = self.bindings.bind(_key_bits, length)(key)
+        training = policy.learner if mode == "explore" else None
+        bits = self.bindings.bind(_key_bits, length, training)(key)
         queue, self._task = jax.tree.map(np.asarray, queue), np.full(self.count, task, np.int32)
         width, due = len(actors.label), np.full(self.count, restart, bool) | (not self._begun)
         self._padding = np.arange(width).clip(max=self.count - 1) if width > self.count else None
@@ -250,11 +252,11 @@ class Stepper:
     ) -> HostSteps:
         """The same through a [backlog](backlog.ipynb), where a reset takes a step."""
         rng = np.random.default_rng(bits.ravel())
+        differs = np.r_[True, (bits[1:] != bits[:-1]).any(1)]  # A learner may repeat a key.
 
         def simulate(calls: int) -> tuple[HostSteps, Any]:
-            steps = self._play(
-                policy, rng.integers(2**32, size=(calls, 2), dtype="u4"), queue, mode
-            )
+            drawn = rng.integers(2**32, size=(calls, 2), dtype="u4")
+            steps = self._play(policy, drawn[np.resize(differs, calls).cumsum() - 1], queue, mode)
             return steps, steps.step.terminated | steps.step.truncated
 
         return HostSteps(*self._backlog.serve(len(bits), simulate))

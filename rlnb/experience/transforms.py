@@ -99,7 +99,7 @@ class Normalize(Transform):
 
     def apply(self, state: Any, key: jax.Array, steps: Transition, context: Context) -> Transformed:
         learn = jnp.asarray(context.learn)
-        new = state.observe_rewards(steps, context.learner.gamma)
+        new = state.observe_rewards(steps, context.learner.gamma, context.learner.return_limit)
         if state.returns is not None:
             kept = ~learn & (state.returns.variance > 0)
             new = new.replace(returns=select(kept, state.returns, new.returns))

@@ -43,6 +43,13 @@ class TaskHeads(ABC):
     units_per_value: ClassVar[int] = 1
     """The last-layer units behind one value, whose Bayesian variances are averaged."""
 
+    def __post_init__(self) -> None:
+        if used := [x for x in ("atoms", "rnn", "prioritized") if getattr(self.base, x, None)]:
+            raise ValueError(
+                f"A {type(self.base).__name__} with {used[0]} has no task heads. Give OWL a DQN or "
+                f"a SAC without {used[0]}."
+            )
+
     @abstractmethod
     def actions(self, key: jax.Array, obs: Any, mode: Mode, mask: Any) -> jax.Array:
         """Each head's raw action: [rows, heads, ...]."""

@@ -120,13 +120,17 @@ class SAC(OffPolicyLearner):
         """`value_lr` for the critics, if it is given, and otherwise `lr`."""
         return self.value_lr if group == "critic" and self.value_lr is not None else self.lr
 
+    def action_size(self, spaces: Spaces) -> int:
+        """The dimensions of an action. It refuses a space that is not a bounded Box."""
+        space, name = spaces.action, type(self).__name__
+        if not isinstance(space, gym.Box) or not is_bounded(space).all():
+            raise ValueError(f"{name} needs a bounded Box of actions, not {space}. Try DQN or PPO.")
+        return math.prod(space.shape)
+
     def build(self, spaces: Spaces, heads: int) -> tuple[GaussianActor, TwinCritics]:
         """The actor and the twin critics, with `heads` output layers each."""
-        space = spaces.action
-        if not isinstance(space, gym.Box) or not is_bounded(space).all():
-            raise ValueError(f"SAC needs a bounded Box of actions, not {space}. Try DQN or PPO.")
-        trunk = self.trunk(spaces)
-        return GaussianActor(*trunk, math.prod(space.shape), heads), TwinCritics(*trunk, heads)
+        size, trunk = self.action_size(spaces), self.trunk(spaces)
+        return GaussianActor(*trunk, size, heads), TwinCritics(*trunk, heads)
 
     def init_params(self, key: jax.Array, spaces: Spaces, heads: int) -> dict[str, Any]:
         """New weights, in the groups "actor", "critic" and "log_temperature"."""
