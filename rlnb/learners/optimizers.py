@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import optax
 
 from ..core.options import checked
+from ..core.watching import Watched
 
 Scalar = jax.Array | float
 Method = str | Callable[[Any], Any]
@@ -95,6 +96,9 @@ class Optimizer:
 
     def step(self, params: Any, state: Any, gradient: Any) -> tuple[Any, Any]:
         """The weights and the state after one step."""
+        if isinstance(state, Watched):
+            moved, inner = self.step(params, state.inner, gradient)
+            return moved, state.after(inner, gradient, params)
         changes, state = self.update(gradient, state, params)
         return optax.apply_updates(params, changes), state
 
@@ -161,17 +165,32 @@ def gradient_step(
         transform: From a group's name to its optax optimiser.
         only: The one group that moves. None is all that have an optimiser.
         split: Shares the entries of `.params` among groups. With None, each entry is a group.
+            If `.optimizer` is one optimiser's state, all the weights are the group "all".
     """
     before: Any = state
+    watched = before.optimizer if isinstance(before.optimizer, Watched) else None
+    states = watched.inner if watched else before.optimizer
+    if single := not isinstance(states, Mapping):
+        states, split = {"all": states}, lambda params: {"all": params}
     groups = split(before.params) if split else dict(before.params)
 
-    def holding(moved: dict[str, Any]) -> Any:
-        params = groups | moved
-        if split:
-            params = {name: x for group in params.values() for name, x in group.items()}
-        return before.replace(params=params)
+    def joined(some: dict[str, Any]) -> dict[str, Any]:
+        return {name: x for group in some.values() for name, x in group.items()} if split else some
 
-    moving = {group: groups[group] for group in ([only] if only else before.optimizer)}
-    (value, aux), gradients = jax.value_and_grad(lambda x: loss(holding(x)), has_aux=True)(moving)
-    moved, optimizer = step_groups(transform, moving, before.optimizer, gradients)
-    return Stepped(holding(moved).replace(optimizer=optimizer), value, aux, gradients)
+    def loss_at(moving: dict[str, Any]) -> tuple[jax.Array, Any]:
+        return loss(before.replace(params=joined(groups | moving)))
+
+    moving = {group: groups[group] for group in ([only] if only else states)}
+    (value, aux), gradients = jax.value_and_grad(loss_at, has_aux=True)(moving)
+    moved, states = step_groups(transform, moving, states, gradients)
+    states = states["all"] if single else states
+    if watched:
+        others = joined(groups)
+        states = watched.after(
+            states,
+            joined(gradients),
+            joined(moving),
+            lambda x: loss(before.replace(params=others | x))[0],
+        )
+    after = before.replace(params=joined(groups | moved), optimizer=states)
+    return Stepped(after, value, aux, gradients)

@@ -26,6 +26,7 @@ from rlnb.core.image_layouts import (
 )
 from ..core.options import checked
 from ..core.spaces import features, has_legacy_images
+from ..core.watching import watch_units
 from .convolution import convolve
 from ..utils.devices import on_cpu
 
@@ -95,8 +96,9 @@ class MLP(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         """The last layer's output for a batch of vectors."""
         for width in self.hidden:
-            x = dense(width)(x)
+            x = (layer := dense(width))(x)
             x = getattr(nn, self.activation)(nn.LayerNorm()(x) if self.layer_norm else x)
+            x = watch_units(layer, x)
         return x
 
 # %% ../../nbs/api/networks/encoders.ipynb #e47343bf
@@ -136,8 +138,9 @@ class CNN(nn.Module):
         start = nn.initializers.orthogonal(math.sqrt(2))
         for channels, kernel, stride in conv_layers(min(x.shape[1:3])):
             how = {"kernel_init": start, "conv_general_dilated": convolve}
-            x = nn.Conv(channels, (kernel, kernel), stride, "VALID", **how)(x)  # type: ignore[arg-type]
-            x = nn.relu(nn.LayerNorm()(x) if self.layer_norm else x)
+            layer = nn.Conv(channels, (kernel, kernel), stride, "VALID", **how)  # type: ignore[arg-type]
+            x = layer(x)
+            x = watch_units(layer, nn.relu(nn.LayerNorm()(x) if self.layer_norm else x))
         return x
 
     def _vector(self, x: jax.Array) -> jax.Array:

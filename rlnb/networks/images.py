@@ -24,6 +24,7 @@ from rlnb.core.image_layouts import (
     image_size,
 )
 from ..core.spaces import has_legacy_images
+from ..core.watching import watch_units
 from .convolution import convolve
 from .encoders import MLP
 from ..utils.devices import on_cpu
@@ -78,7 +79,8 @@ class ImageEncoder(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         for multiple, kernel, stride in _DOWN[x.shape[1]]:
             shape = (multiple * self.channels, (kernel, kernel), stride, "VALID")
-            x = nn.relu(nn.Conv(*shape, conv_general_dilated=convolve)(x))
+            layer = nn.Conv(*shape, conv_general_dilated=convolve)
+            x = watch_units(layer, nn.relu(layer(x)))
         return nn.Dense(self.size)(x.reshape(len(x), -1))
 
 

@@ -18,7 +18,9 @@ from typing import Any, Literal
 
 import flax.linen as nn
 
+from ..core.losses import ppo_loss
 from ..core.options import Options
+from ..core.schedules import Schedule
 from .arguments import can_restore
 from ..utils.errors import suggest
 
@@ -26,7 +28,7 @@ from ..utils.errors import suggest
 @cache
 def built_ins() -> dict[str, Any]:
     """Each public class of options, flax module and function, under "package.Name"."""
-    found = {"core.ppo_loss": import_module("rlnb.core.losses").ppo_loss}
+    found: dict[str, Any] = {"core.ppo_loss": ppo_loss, "core.Schedule": Schedule}
     for package in ("envs", "networks", "learners", "curricula"):
         folder = import_module(f"rlnb.{package}").__path__
         for info in pkgutil.walk_packages(folder, f"rlnb.{package}."):
