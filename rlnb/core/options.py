@@ -153,7 +153,8 @@ def _traced_floats(cls: type) -> list[str]:
 
 def scheduled_options(part: "Options") -> dict[str, Callable[[Any], Any]]:
     """The options of `part` that follow a schedule, by name."""
-    return {k: x for k in _traced_floats(part.__class__) if callable(x := getattr(part, k))}
+    cls: type = type(part)
+    return {name: x for name in _traced_floats(cls) if callable(x := getattr(part, name))}
 
 
 def _check_schedule(name: str, schedule: Any, traced: bool, rule: dict[str, Any]) -> None:
@@ -250,8 +251,14 @@ class Options(ByValue):
         return {name: getattr(self, name) for name in self.option_names()}
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some options changed."""
-        return set_given(dataclasses.replace(self, **changes), {*given_options(self), *changes})
+        """A copy with some options changed. A name such as "base.lr" is one of an inner part."""
+        own = {name: x for name, x in changes.items() if "." not in name}
+        for first in {name.partition(".")[0] for name in changes.keys() - own.keys()}:
+            if not isinstance(inner := own.get(first, getattr(self, first, None)), Options):
+                raise TypeError(f"{type(self).__name__} has no part {first!r} that has options.")
+            within = {k: x for k, x in changes.items() if k.startswith(f"{first}.")}
+            own[first] = inner.replace(**{k.partition(".")[2]: x for k, x in within.items()})
+        return set_given(dataclasses.replace(self, **own), {*given_options(self), *own})
 
     def with_defaults(self, **values: Any) -> Self:
         """A copy with `values` for the options that were not given, which they still are not."""

@@ -87,7 +87,7 @@ def _built_in_annealing(part: Options, name: str, value: Any) -> dict[str, Any]:
 
 def resolved(part: Part, progress: Any) -> Part:
     """`part` with the value of each schedule once the share `progress` of the budget is used."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, schedule in scheduled_options(part).items():
         value = schedule(progress)
         value = jnp.float32(value) if isinstance(value, jax.core.Tracer) else float(value)
@@ -98,9 +98,11 @@ def resolved(part: Part, progress: Any) -> Part:
 
 def refuse_annealing_twice(part: Options) -> None:
     """Refuses a built-in annealing that the user asked for, and that a schedule would replace."""
+    given = given_options(part)
+    chosen = () if given == set(part.option_names()) else given  # A loaded part has them all.
     for name, schedule in scheduled_options(part).items():
         for other, off in _built_in_annealing(part, name, schedule).items():
-            if other in given_options(part) and getattr(part, other) != off:
+            if other in chosen and getattr(part, other) != off:
                 raise ValueError(
                     f"{type(part).__name__}'s {name} follows a schedule, which replaces the "
                     f"annealing by {other}={getattr(part, other)!r}. Leave that option out."

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from ..core.options import checked
+from ..core.watching import watch_units
 from .encoders import Activation, dense
 
 # %% ../../nbs/api/networks/attention.ipynb #1bd2ab68
@@ -108,7 +109,8 @@ class Embedding(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         """From [..., features] to [..., width]."""
         for size in self.hidden:
-            x = getattr(nn, self.activation)(nn.LayerNorm()(dense(size, 1)(x)))
+            layer = dense(size, 1)
+            x = watch_units(layer, getattr(nn, self.activation)(nn.LayerNorm()(layer(x))))
         embedded: jax.Array = nn.LayerNorm()(dense(self.width, 1)(x))
         return embedded
 

@@ -21,11 +21,13 @@ from ..analysis.worst_case import worst_case
 from ..core.learner import Learner
 from ..core.options import checked
 from ..core.policy import Policy
+from ..core.watching import Watch
 from ..curricula.contract import Buffer, Curriculum
 from ..envs.catalog import as_env
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..experience.transforms import Transform
+from .branching import branch_trainer
 from .building import new_trainer, open_trainer, run_folder
 from .inspection import agents_beside, run_html, subject_of, summary_of
 from ..storage.serialization import flat_settings
@@ -103,6 +105,8 @@ class Run:
         workers: Processes that step a Gymnasium environment. 0, the default, uses this one.
         outcomes: Keys of an episode's last `info`, which become columns of `metrics`, `episodes`
             and `evaluate()`, and the `.outcomes` of a rollout.
+        watch: With "gradients", `metrics` has the norms of each layer's gradient and weights.
+            With "activations", it has each layer's share of dormant units. No result changes.
         save_every: Seconds between saves. By default 60, or more if saves are slow or large.
         snapshot_every: Steps between snapshots, which are kept. By default there are none.
         log_every: Steps between rows of `metrics`. By default there are up to about 2,000 rows.
@@ -151,6 +155,7 @@ class Run:
         bonus: Transform | None = None,
         workers: int = 0,
         outcomes: Sequence[str] = (),
+        watch: Sequence[Watch] = (),
         save_every: float | None = None,
         snapshot_every: float | None = None,
         log_every: float | None = None,
@@ -301,11 +306,34 @@ class Run:
         return self
 
     def extend(self, steps: float) -> Self:
-        """Adds to the budget. Schedules go on as if it had always been the new one."""
+        """Adds to the budget. Schedules return gradually to where the new one would have them."""
         self._trainer.require_whole()
         budget = self.steps + checked("steps", steps, int, low=1, high=MOST_STEPS)
-        self._trainer.run_state = self._trainer.run_state.after(budget=budget)
+        self._trainer.run_state = self._trainer.run_state.with_budget(budget)
         return self
+
+    def branch(self, dir: PathLike | None = None, *, params: Any = None, **changes: Any) -> "Run":
+        """A new run that goes on from this one's whole state. This one is left as it is.
+
+        The state includes the optimiser, the replay buffer, the curriculum, the normalisers and
+        the metrics. A change that it cannot carry, such as a wider layer, is refused.
+
+        Args:
+            dir: The branch's own folder. If that already holds this branch, it is resumed.
+            params: Weights in place of `policy.params`, or of the part of it that they name.
+            **changes: Options of the run's parts, as in `lr=1e-4`, or keywords of `Run`. `steps`
+                counts from step 0. The branch has this run's callbacks, and none of its trackers.
+
+        Example:
+            bolder = run.train(until=5e4).branch(entropy_coef=0.1).train()
+            rlnb.compare(run.train(), bolder).plot()
+        """
+        trackers, callbacks = (
+            changes.pop("trackers", None),
+            changes.pop("callbacks", self.callbacks),
+        )
+        trainer = branch_trainer(self._trainer, dir, params, bool(trackers), **changes)
+        return as_run(trainer, trackers, callbacks)
 
     def save(self, dir: PathLike | None = None) -> Path:
         """Saves the whole run, by default to its own folder."""

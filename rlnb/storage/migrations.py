@@ -71,7 +71,7 @@ ADDED: dict[int, dict[str, Json]] = {
         "networks.ActorCritic": {"layer_norm": False, "beta": False},
     },
     5: {
-        "Run": {"unshifted_actions": True},
+        "Run": {"unshifted_actions": True, "watch": []},
         "curricula.SFL": {"score_epsilon": 0.0},
     },
 }
@@ -159,6 +159,8 @@ def migrate_files(about: Json, files: dict[str, bytes], save: Path) -> None:
     for change in (x for step in _steps(about) for x in step.files):
         change(about, files, save)
     if "settings" in about:
+        if isinstance(about.get("clock"), dict):
+            about["clock"] = {"budget_changed": 0, "lead": 0.0} | about["clock"]
         for part in _parts({"class": "Run", "options": about["settings"]}):
             _fill(part, part.get("class"))
 

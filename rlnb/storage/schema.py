@@ -64,8 +64,10 @@ def _check_count(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> 
 
 def _check_counters(counters: Any, steps: int) -> None:
     counts = ("step", "updates", "scoring_steps", "eval_steps")
-    marks = ("last_refresh", "last_eval", "last_snapshot")
-    _check_fields("clock", counters, dict.fromkeys(("budget", "seconds", *counts, *marks), object))
+    marks = ("last_refresh", "last_eval", "last_snapshot", "budget_changed")
+    names = "budget", "seconds", "lead", *counts, *marks
+    _check_fields("clock", counters, dict.fromkeys(names, object))
+    checked("clock.lead", counters["lead"], float, high=1)
     checked("clock.seconds", counters["seconds"], float, low=0)
     _check_count("clock.budget", counters["budget"], low=steps)
     for name in counts:

@@ -88,8 +88,9 @@ class Conditions(NamedTuple):
             defaults = {x.name: x.default for x in dataclasses.fields(kind)}
             for name in kind.spread_options:
                 if (value := settings.get(f"{owner}.{name}", defaults[name])) != defaults[name]:
-                    spread.add((name, repr(value)))
-        noise = [(name, settings[name]) for name in sorted(noisy & settings.keys())]
+                    inner = [x for k, x in settings.items() if k.startswith(f"{owner}.{name}.")]
+                    spread.add((name, repr([value, *inner])))  # A schedule has settings of its own.
+        noise = sorted((k, x) for k, x in settings.items() if {k, k.rpartition(".")[0]} & noisy)
         uniform, levels = settings["curriculum"] == "Uniform", settings.get("curriculum.levels")
         levels = levels if "digest" in str(levels) else None  # As a `LevelSet` is described.
         env = _under({**settings, "env": settings["env"].partition(" ")[0]}, "env")  # No digest.

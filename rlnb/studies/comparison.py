@@ -306,6 +306,7 @@ def _range_of(task: str, normalize: Mapping[str, tuple[float, float]]) -> tuple[
 _NO_SETTING = {
     "seed",
     "workers",
+    "watch",
     *(f"{x}_every" for x in ("save", "snapshot", "log", "eval", "video")),
 }
 

@@ -22,8 +22,7 @@ from ..curricula.contract import Curriculum
 from ..curricula.uniform import Uniform
 from ..envs.catalog import as_env, make
 from ..experience.transforms import Transform
-from ..training.config import RunConfig
-from ..utils.errors import suggest
+from ..training.config import owner_of
 
 PARTS = ("env", "learner", "curriculum")
 MOST_RUNS = 10_000
@@ -96,22 +95,6 @@ class Setting(NamedTuple):
     """The labels that describe the environment."""
 
 
-def _owner(key: str, parts: Mapping[str, Any]) -> tuple[str, str]:
-    known = {name: x.option_names() if isinstance(x, Options) else [] for name, x in parts.items()}
-    known["run"] = [x for x in RunConfig.option_names() if x != "seed"]
-    part, _, option = key.rpartition(".")
-    owners = [part] if part in known else [name for name, some in known.items() if key in some]
-    if key in ("seed", "run.seed"):
-        raise ValueError("Give seeds as seeds=[...], and not in the grid.")
-    if not owners:
-        names = [name for some in known.values() for name in some]
-        whose = ", ".join(type(part).__name__ for part in parts.values())
-        raise TypeError(f"{key!r} is no option of {whose} or Run. {suggest(key, names)}")
-    if len(owners) > 1:
-        raise ValueError(f"Say which {key!r}: {' or '.join(f'{x}.{key}' for x in owners)}.")
-    return owners[0], option
-
-
 def setting_of(base: dict[str, Any], chosen: dict[str, tuple[Any, Any]]) -> Setting:
     """The arguments `base`, with the label and the value `chosen` for each key."""
     given = base | {key: value for key, (_, value) in chosen.items() if key in PARTS}
@@ -125,7 +108,9 @@ def setting_of(base: dict[str, Any], chosen: dict[str, tuple[Any, Any]]) -> Sett
     changes: dict[str, dict[str, Any]] = {name: {} for name in (*parts, "run")}
     of_env = [key for key in chosen if key == "env"]
     for key in chosen.keys() - PARTS:
-        owner, option = _owner(key, parts)
+        if key in ("seed", "run.seed"):
+            raise ValueError("Give seeds as seeds=[...], and not in the grid.")
+        owner, option = owner_of(key, parts)
         changes[owner][option] = chosen[key][1]
         of_env += [key] * (owner == "env")
     for name in filter(changes.get, list(parts)):

@@ -23,7 +23,7 @@ from ..envs.levels import LevelSet
 from .trackers import TensorBoard, TrackedRun, Tracker, WandB
 from ..training.config import RunConfig
 from ..training.metrics import Row, SparseRow, evaluation_columns
-from ..training.update import TrainState
+from ..training.state import RunState
 from ..utils.files import write_whole
 from ..utils.pictures import png
 from ..utils.status import announce, warn
@@ -121,9 +121,9 @@ class EventDispatcher:
         if self.should_stop and not self._aborted:
             announce(f"A callback stopped {self.run.name} at step {self.run.step:,}.")
 
-    def media(self, step: int, train_state: TrainState) -> None:
-        for name, media in media_of(self.config, train_state):
-            self._send_media(step, name, media)
+    def media(self, run_state: RunState) -> None:
+        for name, media in media_of(self.config, run_state):
+            self._send_media(run_state.counters.step, name, media)
 
     def row(self, row: Row) -> None:
         if self._started:
@@ -191,9 +191,9 @@ def _stacked(rows: list[Media]) -> Media:
     return Video(frames, rows[0].fps) if isinstance(rows[0], Video) else frames[0]
 
 
-def media_of(config: RunConfig, train_state: TrainState) -> Iterator[tuple[str, Media]]:
+def media_of(config: RunConfig, run_state: RunState) -> Iterator[tuple[str, Media]]:
     """The videos and pictures of a run as it is now, by name."""
-    env, policy = config.test_env, train_state.policy(config.components)
+    env, policy = config.test_env, run_state.policy(config)
     if config.curriculum.tasks is not None and config.env.has("render"):
         tasks = config.curriculum.tasks[:16]
         heads = range(len(tasks)) if config.learner.has_heads else None
@@ -202,7 +202,7 @@ def media_of(config: RunConfig, train_state: TrainState) -> Iterator[tuple[str, 
     episodes = rollout(env, policy, episodes=config.video_episodes, frames=draws, max_steps=1000)
     if draws:
         yield "episode", Video(side_by_side(env, episodes, hold=6))
-    buffer = config.curriculum.buffer(train_state.curriculum, config.env)
+    buffer = run_state.buffer(config)
     if buffer is not None and len(buffer.levels) and config.env.has("render"):
         yield "levels", as_media("levels", buffer.show())
         yield "top_levels", film(config.env, policy, buffer.levels[:4])
@@ -213,7 +213,7 @@ def media_of(config: RunConfig, train_state: TrainState) -> Iterator[tuple[str, 
             video = film(env, policy, named[rows], head=head, greedy=config.eval_greedy)
             yield "eval_levels" + f"_{page}" * (page > 1), video
     key = key_for(config.seed, "videos")
-    own = [config.learner.videos(policy, key, episode.steps) for episode in episodes]
+    own = [policy.learner.videos(policy, key, episode.steps) for episode in episodes]
     for name in dict.fromkeys(name for found in own for name in found):
         yield name, _stacked([as_media(name, found[name]) for found in own if name in found])
 

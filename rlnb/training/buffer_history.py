@@ -74,10 +74,7 @@ class BufferHistory:
         else:
             due = counters.last_refresh == counters.updates
         self._last_step = counters.step
-        buffer = (
-            config.curriculum.buffer(run_state.train_state.curriculum, config.env) if due else None
-        )
-        if buffer is not None:
+        if (buffer := run_state.buffer(config) if due else None) is not None:
             self.snapshots = thinned(self.snapshots | {counters.step: top_of(buffer)})
         return buffer is not None
 

@@ -159,7 +159,7 @@ class CheckpointManager:
                     unpack(self.config, checkpoint),
                 )
                 announce_resuming(self.folder, checkpoint)
-                self.run_state = run_state.after(budget=max(extended, run_state.counters.budget))
+                self.run_state = run_state.with_budget(max(extended, run_state.counters.budget))
         self._revision = revision
 
     def reload(self) -> None:

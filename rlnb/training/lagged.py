@@ -32,25 +32,28 @@ class RefreshAhead:
 
     def __init__(self) -> None:
         self._future: Future[Refreshed] | None = None
-        self._given: tuple[int, Any] = (-1, None)
+        self._given: tuple[int, float, Any] = (-1, 0, None)
 
     def start(self, config: RunConfig, run_state: RunState, until: int) -> None:
         """Begins the next refresh, if it comes before step `until`."""
-        period = config.curriculum.refresh_period(config.env, config.learner)
+        period, counters = config.refresh_period, run_state.counters
         if period is not None and self._future is None:
-            updates = next_multiple(run_state.counters.last_refresh, period)
-            if updates * config.learner.batch_size < until:
-                self._given = updates, run_state.train_state.curriculum
-                self._future = submit(partial(refreshed, config, run_state.train_state, updates))
+            updates = next_multiple(counters.last_refresh, period)
+            if (step := updates * config.learner.batch_size) < until:
+                train_state, used = run_state.train_state, counters.progress(step - counters.step)
+                self._given = updates, used, train_state.curriculum
+                self._future = submit(partial(refreshed, config, train_state, updates, used))
 
-    def __call__(self, config: RunConfig, train_state: TrainState, updates: int) -> Refreshed:
-        due, curriculum = self._given
+    def __call__(
+        self, config: RunConfig, state: TrainState, updates: int, used: float
+    ) -> Refreshed:
+        *due, curriculum = self._given
         try:
-            if self._future and due == updates and _same(curriculum, train_state.curriculum):
+            if self._future and due == [updates, used] and _same(curriculum, state.curriculum):
                 return result_of(self._future)
         finally:
             self.stop()
-        return refreshed(config, train_state, updates)
+        return refreshed(config, state, updates, used)
 
     def stop(self) -> None:
         """Gives up any refresh that is under way."""

@@ -70,7 +70,7 @@ def _record_video(session: Session) -> None:
     run_state = session.trainer.run_state
     try:
         with activity("recording video"):
-            session.sink.media(run_state.counters.step, run_state.train_state)
+            session.sink.media(run_state)
     except Exception as error:
         if isinstance(error.__cause__, KeyboardInterrupt):
             raise

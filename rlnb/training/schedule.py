@@ -48,7 +48,7 @@ def evaluation_due(config: RunConfig, counters: Counters) -> bool:
 
 def refresh_due(config: RunConfig, counters: Counters) -> bool:
     """Whether the curriculum refreshes before the next update."""
-    period = config.curriculum.refresh_period(config.env, config.learner)
+    period = config.refresh_period
     return period is not None and counters.updates >= next_multiple(counters.last_refresh, period)
 
 
@@ -60,9 +60,8 @@ def video_due(config: RunConfig, counters: Counters) -> bool:
 
 def buffer_snapshot_period(config: RunConfig, counters: Counters) -> int | None:
     """The steps between snapshots of a level buffer that changes between refreshes."""
-    drifts = config.curriculum.holds_levels and config.curriculum.buffer_drifts(
-        config.env, config.learner
-    )
+    curriculum, learner = config.peak.curriculum, config.peak.learner
+    drifts = curriculum.holds_levels and curriculum.buffer_drifts(config.env, learner)
     return max(1, counters.budget // 32) if drifts else None
 
 
@@ -72,7 +71,7 @@ def free_updates(config: RunConfig, counters: Counters, until: int) -> int:
     periods_in_use = filter(None, (*periods, buffer_snapshot_period(config, counters)))
     steps = min([until, *(next_multiple(counters.step, period) for period in periods_in_use)])
     updates = -((counters.step - steps) // config.learner.batch_size)
-    if (period := config.curriculum.refresh_period(config.env, config.learner)) is not None:
+    if (period := config.refresh_period) is not None:
         updates = min(updates, next_multiple(counters.updates, period) - counters.updates)
     return updates
 
@@ -86,7 +85,7 @@ def most_updates(config: RunConfig) -> int:
 def upcoming(config: RunConfig, counters: Counters, count: int) -> tuple[jax.Array, np.ndarray]:
     """The keys of the next `count` updates, and the share of the budget used before each."""
     ahead = np.arange(count, dtype=np.int64)
-    used = np.minimum((counters.step + ahead * config.learner.batch_size) / counters.budget, 1)
+    used = counters.progress(ahead * config.learner.batch_size)
     return key_for(config.seed, "update", counters.updates + ahead), used.astype(np.float32)
 
 
@@ -148,13 +147,13 @@ def refresh_keys(config: RunConfig, updates: int) -> tuple[jax.Array, ...]:
     return split_key(key_for(config.seed, "refresh", updates))
 
 
-def refreshed(config: RunConfig, train_state: TrainState, updates: int) -> Refreshed:
-    """The result of the curriculum's refresh after so many `updates`."""
+def refreshed(config: RunConfig, train_state: TrainState, updates: int, used: float) -> Refreshed:
+    """The result of the curriculum's refresh after so many `updates`, at the progress `used`."""
     if train_state.lagged is not None and updates > 0:
         train_state = train_state.replace(**train_state.lagged)
-    (key, _), policy = refresh_keys(config, updates), train_state.policy(config.components)
-    with following(config.curriculum):
-        return config.curriculum.refresh(train_state.curriculum, key, config.env, policy)
+    (key, _), now = refresh_keys(config, updates), config.components.at(used)
+    with following(now.curriculum):
+        return now.curriculum.refresh(train_state.curriculum, key, now.env, train_state.policy(now))
 
 
 def with_refresh(
@@ -163,7 +162,7 @@ def with_refresh(
     """After the curriculum's refresh, and the learner's change of task if it asks for one."""
     train_state, counters = run_state.train_state, run_state.counters
     with activity("scoring levels"):
-        result = refresh(config, train_state, counters.updates)
+        result = refresh(config, train_state, counters.updates, counters.progress())
     layouts = [
         jax.eval_shape(strip_weak_types, state) for state in (train_state.curriculum, result.state)
     ]
@@ -172,8 +171,8 @@ def with_refresh(
     train_state = train_state.replace(curriculum=strip_weak_types(result.state))
     if result.new_task is not None:
         _, task_key = refresh_keys(config, counters.updates)
-        with activity("changing task"), following(config.learner):
-            learner = config.learner.change_task(train_state.learner, task_key, result.new_task)
+        with activity("changing task"), following(now := run_state.parts(config).learner):
+            learner = now.change_task(train_state.learner, task_key, result.new_task)
         train_state = train_state.replace(learner=strip_weak_types(learner))
         keep_alive(train_state.learner)
     train_state = train_state.with_lagged(config.components)
@@ -189,7 +188,7 @@ def with_evaluation(config: RunConfig, run_state: RunState) -> RunState:
     counters, columns, tables = run_state.counters, dict[str, float](), []
     play = partial(
         evaluate,
-        policy=run_state.train_state.policy(config.components),
+        policy=run_state.policy(config),
         max_steps=config.eval_max_steps,
         greedy=config.eval_greedy,
         outcomes=config.outcomes,

@@ -20,7 +20,6 @@ from .metrics import Row
 from .staging import prepare_commit
 from .state import RunState
 from .trainer import Trainer
-from .update import TrainState
 from ..utils.devices import all_gather, all_min
 from ..utils.errors import NonFiniteError
 from ..utils.interrupts import uninterrupted
@@ -48,8 +47,8 @@ class EventSink(Protocol):
     def row(self, row: Row) -> None:
         """A row of the metrics, with those columns. Each is sent once."""
 
-    def media(self, step: int, train_state: TrainState) -> None:
-        """Videos and pictures of `train_state` are due. An error here is only a warning."""
+    def media(self, run_state: RunState) -> None:
+        """Videos and pictures of `run_state` are due. An error here is only a warning."""
 
     def saved(self, step: int, path: Path) -> None:
         """A snapshot, or the checkpoint with which the call ends, is in `path`."""

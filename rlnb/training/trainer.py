@@ -97,8 +97,7 @@ class Trainer(CheckpointManager):
         """The agent as it is now. It is one object until the run trains on."""
         if self._policy is None or self._policy[0] is not self.run_state.train_state:
             self._require_same_spaces()
-            train_state = self.run_state.train_state
-            self._policy = train_state, train_state.policy(self.config.components)
+            self._policy = self.run_state.train_state, self.run_state.policy(self.config)
         return self._policy[1]
 
     def _require_same_spaces(self) -> None:
@@ -120,7 +119,7 @@ class Trainer(CheckpointManager):
 
     def buffer(self) -> Buffer | None:
         """The curriculum's buffer as it is now, if it has one."""
-        return self.config.curriculum.buffer(self.run_state.train_state.curriculum, self.config.env)
+        return self.run_state.buffer(self.config)
 
     def require_whole(self) -> None:
         """Refuses to go on with a state that holds only weights."""

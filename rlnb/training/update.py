@@ -8,7 +8,8 @@ __all__ = ['Updater', 'compiled_updates', 'Components', 'TrainState', 'strip_wea
 
 # %% ../../nbs/api/training/update.ipynb #f08e9462
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, Self
 
 import jax
@@ -22,8 +23,10 @@ from ..core.learner import Learner, Update
 from ..core.normalizers import Normalizers
 from ..core.observations import worst_misfits
 from ..core.policy import Policy
+from ..core.schedules import resolved, schedules_in
 from ..core.spaces import unshifted
 from ..core.transition import Rollout
+from ..core.watching import Watch, watched_update
 from ..curricula.contract import Curriculum, Plan, Played
 from ..envs.contract import Env
 from ..experience.backends import collector_for
@@ -58,6 +61,32 @@ class Components(struct.PyTreeNode):
     """Whether the learner finds images by the first release's rule."""
     lagged_refresh: bool = struct.field(pytree_node=False, default=False)
     """Whether the state keeps the policy of the curriculum's last refresh."""
+    watch: tuple[Watch, ...] = struct.field(pytree_node=False, default=())
+    """What is [logged of each layer](../core/watching.ipynb)."""
+
+    def _named(self) -> dict[str, Any]:
+        """The parts that may have schedules, by the prefix of their columns."""
+        parts = self.learner, self.curriculum, *self.transforms
+        return dict(zip(("", "curriculum/", "bonus/"), parts, strict=False))
+
+    @cached_property
+    def _scheduled(self) -> list[tuple[str, str]]:
+        return [(prefix, name) for prefix, x in self._named().items() for name in schedules_in(x)]
+
+    def at(self, progress: Any) -> Self:
+        """With plain numbers for any schedules, once the share `progress` of the budget is used."""
+        if not self._scheduled:
+            return self
+        parts = self.learner, self.curriculum, *self.transforms
+        learner, curriculum, *own = (resolved(x, progress) for x in parts)
+        return self.replace(learner=learner, curriculum=curriculum, transforms=tuple(own))
+
+    def schedule_columns(self, now: Self) -> dict[str, Any]:
+        """The value that each schedule has in `now`, a result of `at`."""
+        parts = now._named()
+        return {
+            k + name.replace(".", "/"): attrgetter(name)(parts[k]) for k, name in self._scheduled
+        }
 
     @property
     def all_transforms(self) -> tuple[Transform, ...]:
@@ -156,9 +185,9 @@ def _scalars(*groups: Mapping[str, Any]) -> dict[str, jax.Array]:
     return {name: jnp.asarray(x, jnp.float32) for name, x in metrics.items()}
 
 
-def _maybe_update(learner: Learner, wanted: Any, state: Any, *arguments: Any) -> Update:
+def _maybe_update(parts: Components, wanted: Any, state: Any, *arguments: Any) -> Update:
     def taken() -> Update:
-        update = learner.update(state, *arguments)
+        update = watched_update(lambda x: parts.learner.update(x, *arguments), state, parts.watch)
         return strip_weak_types(update.replace(metrics=_scalars(update.metrics)))
 
     def skipped() -> Update:  # Only values and advantages are used, so no gradient is computed.
@@ -204,7 +233,7 @@ def learn(
     steps = normalized.steps.replace(env_reward=read) if learner.reads_reward else normalized.steps
     state, steps = learner.before_update(train_state.learner, steps, shaped.steps, normalized.state)
     seen = rollout.replace(transitions=steps)
-    update = _maybe_update(learner, plan.learn, state, learn_key, seen, progress)
+    update = _maybe_update(components, plan.learn, state, learn_key, seen, progress)
     unit = normalized.state.reward_unit
     estimates = jax.tree.map(lambda x: x * unit, (update.values, update.advantages))
     played = Played(plan, rollout, episodes, *estimates)
@@ -234,11 +263,12 @@ def one_update(
 ) -> tuple[TrainState, Report]:
     """Plans a rollout, collects it and learns from it. The new state is `detached`."""
     collector = collector or collector_for(components.env, outcomes=components.outcomes)
-    curriculum, plan, collect_key, learn_key = collector.bind(plan_rollout, components)(
+    now = components.at(progress)
+    curriculum, plan, collect_key, learn_key = collector.bind(plan_rollout, now)(
         train_state.curriculum, key
     )
     actors, rollout, episodes = collector.collect(
-        train_state.policy(components),
+        train_state.policy(now),
         collect_key,
         train_state.actors,
         plan.queue,
@@ -246,9 +276,11 @@ def one_update(
         restart=plan.restart,
     )
     train_state = train_state.replace(curriculum=curriculum, actors=None)
-    train_state, report = collector.bind(learn, components)(
+    train_state, report = collector.bind(learn, now)(
         train_state, learn_key, plan, rollout, episodes, progress
     )
+    if now is not components:
+        report = report.replace(learner=components.schedule_columns(now) | report.learner)
     return train_state.replace(actors=strip_weak_types(actors)), report
 
 # %% ../../nbs/api/training/update.ipynb #b661785b

@@ -26,7 +26,13 @@ from ...core.transition import Rollout, Transition
 from ..minibatches import for_each_minibatch, require_even_split
 from .dqn import epsilon_greedy
 from .losses import action_value
-from ..optimizers import Optimizer, checked_method, linear_decay, rate_column
+from rlnb.learners.optimizers import (
+    Optimizer,
+    checked_method,
+    gradient_step,
+    linear_decay,
+    rate_column,
+)
 from ...networks.actor_critic import Trunk
 from ...networks.encoders import Activation, build_encoder, checked_encoder, dense
 from ...networks.memory import RNNS
@@ -222,10 +228,11 @@ class PQN(Learner):
             return masked_values(self.forward(state, obs, memory)[0], mask).max(-1)
 
         def learn(state: PQNState, minibatch: Rollout, returns: jax.Array) -> Any:
-            differentiate = jax.grad(self.loss, has_aux=True)
-            gradient, metrics = differentiate(state.params, state.spaces, minibatch, returns)
-            params, moments = optimizer.step(state.params, state.optimizer, gradient)
-            return state.replace(params=params, optimizer=moments), metrics
+            def loss(now: PQNState) -> Any:
+                return self.loss(now.params, now.spaces, minibatch, returns)
+
+            step = gradient_step(state, loss, lambda group: optimizer)
+            return step.state, step.aux
 
         optimizer, steps = self.transform(progress), rollout.transitions
         values = steps.extras.value
