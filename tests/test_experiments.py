@@ -80,12 +80,12 @@ def test_a_function_is_a_schedule_and_the_rate_is_not_annealed_twice(tmp_path):
 @pytest.mark.integration
 def test_schedules_are_swept_and_tuned(tmp_path):
     grid = {"entropy_coef.start": [0.5, 1.0]}
-    rlnb.sweep(GOAL, annealed(), steps=64, grid=grid, seeds=1, dir=tmp_path).train(progress=False)
+    rlnb.sweep(GOAL, annealed(), steps=64, grid=grid, seeds=1, dir=tmp_path, progress=False)
     found = [run.metrics.entropy_coef.tolist() for run in rlnb.load_sweep(tmp_path).runs]
     assert found == [[0.5, 0.25], [1, 0.5]]
     pytest.importorskip("optuna")
     space = {"entropy_coef": [Schedule(0.5, 0), Schedule(1, 0)]}
-    search = rlnb.tune(GOAL, PPO, space=space, steps=64, trials=2, seeds=1, progress=False)
+    search = rlnb.tune(GOAL, PPO, space=space, steps=64, trials=2, fresh_seeds=0, progress=False)
     assert {run.metrics.entropy_coef[0] for run in search.runs} <= {0.5, 1}
 
 
@@ -103,7 +103,7 @@ def test_a_curriculum_and_a_bonus_follow_schedules():
 
 def test_a_schedule_that_could_do_nothing_is_refused():
     with pytest.raises(TypeError, match="environment's ending cannot follow"):
-        rlnb.Run(rlnb.probes.Constant(ending=Schedule(0, 1)), PPO, steps=1)
+        rlnb.Run(rlnb.probes.Echo(ending=Schedule(0, 1)), PPO, steps=1)
     with pytest.raises(TypeError, match="refresh_every cannot follow"):
         rlnb.SFL(refresh_every=Schedule(1, 9))
     with pytest.raises(ValueError, match="temperature sets the first weights"):
