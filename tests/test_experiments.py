@@ -102,8 +102,8 @@ def test_a_curriculum_and_a_bonus_follow_schedules():
 
 
 def test_a_schedule_that_could_do_nothing_is_refused():
-    with pytest.raises(TypeError, match="environment's ending cannot follow"):
-        rlnb.Run(rlnb.probes.Echo(ending=Schedule(0, 1)), PPO, steps=1)
+    with pytest.raises(TypeError, match="needs one fixed environment"):
+        rlnb.probes.Echo(ending=Schedule(0, 1))
     with pytest.raises(TypeError, match="refresh_every cannot follow"):
         rlnb.SFL(refresh_every=Schedule(1, 9))
     with pytest.raises(ValueError, match="temperature sets the first weights"):
@@ -209,8 +209,7 @@ def test_a_change_that_the_state_cannot_carry_is_refused(change, reason):
 @pytest.mark.parametrize("learner", [PPO, DQN], ids=["PPO", "DQN"])
 def test_watching_changes_no_result(learner, tmp_path):
     plain = trained(rlnb.Run(GOAL, learner, steps=160))
-    trained(rlnb.Run(GOAL, learner, steps=160, dir=tmp_path), 64)
-    watched = trained(rlnb.Run(GOAL, learner, steps=160, dir=tmp_path, watch=BOTH))
+    watched = trained(trained(rlnb.Run(GOAL, learner, steps=160), 64).branch(tmp_path, watch=BOTH))
     assert same(plain, watched) and plain.episodes.equals(watched.episodes)
     assert not any("/" in name for name in plain.metrics if "norm" in name or "dormant" in name)
     last = watched.metrics.iloc[-1]

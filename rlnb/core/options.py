@@ -157,7 +157,12 @@ def scheduled_options(part: "Options") -> dict[str, Callable[[Any], Any]]:
     return {name: x for name in _traced_floats(cls) if callable(x := getattr(part, name))}
 
 
-def _check_schedule(name: str, schedule: Any, traced: bool, rule: dict[str, Any]) -> None:
+def _check_schedule(part: Any, name: str, schedule: Any, traced: bool, rule: Any) -> None:
+    if hasattr(part, "sample_level"):
+        raise TypeError(
+            f"{name} cannot follow a schedule: evaluation needs one fixed environment. To change "
+            "the task in training, use rlnb.Stages or run.branch."
+        )
     if not traced:
         raise TypeError(
             f"{name} cannot follow a schedule: it is not a traced float, so the compiled update "
@@ -230,7 +235,7 @@ class Options(ByValue):
             hint = hints[field.name]
             rule = {k: x for k, x in field.metadata.items() if k in ("low", "above", "high")}
             if callable(value) and hint in (float, float | None, int, int | None):
-                _check_schedule(name, value, field.name in schedules, rule)
+                _check_schedule(self, name, value, field.name in schedules, rule)
             elif not isinstance(value, jax.core.Tracer):
                 vars(self)[field.name] = checked(name, value, hint, **rule)
         for share in (0.0, 1.0) if schedules else (0.0,):  # So `validate` sees plain numbers.

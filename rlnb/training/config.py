@@ -14,7 +14,7 @@ from ..compiling.redefinition import following
 from ..core.image_layouts import needs_legacy_images
 from ..core.learner import Learner
 from ..core.options import Options, option
-from ..core.schedules import at_peak, schedules_in
+from ..core.schedules import at_peak
 from ..core.spaces import unshifted
 from ..core.watching import Watch
 from ..curricula.contract import Curriculum
@@ -79,11 +79,6 @@ class RunConfig(Options):
         collector = collector_for(self.env, self.workers)  # Refuses workers that cannot be used.
         if self.lagged_refresh and not collector.traceable:
             raise ValueError(f"lagged_refresh is for compiled environments, not {self.env!r}.")
-        if scheduled := schedules_in(self.env) | schedules_in(self.eval_env):
-            raise TypeError(
-                f"The environment's {min(scheduled)} cannot follow a schedule, since evaluation "
-                "needs one fixed task. To change the task, use rlnb.Stages or run.branch."
-            )
         if self.lagged_refresh and not self.refresh_period:
             raise ValueError(
                 f"lagged_refresh needs a curriculum that refreshes, such as SFL. "
