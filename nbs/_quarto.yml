@@ -26,6 +26,7 @@ website:
         contents:
           - tutorials/1_first_agent.ipynb
           - tutorials/2_ppo_from_parts.ipynb
+          - tutorials/14_q_learning.ipynb
           - tutorials/3_curricula.ipynb
           - tutorials/4_continual_learning.ipynb
           - tutorials/5_driving.ipynb

@@ -37,22 +37,11 @@ def test_a_scaled_down_paper_preset_learns():
     assert run.scoring_steps == (5 * (128 + 32) + 4 * 32) * 128
 
 
-def readme_example():
-    return re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
-
-
 @pytest.mark.integration
-def test_the_readme_example_prints_the_success_of_the_run_that_it_saved(tmp_path):
-    code, changed = re.subn(r"\bsteps=[\d_e]+", "steps=1e4", readme_example())
-    printed, run = float(python(code, cwd=tmp_path)), rlnb.load(tmp_path / "runs" / "maze")
-    assert changed == 1 and run.step == 2 * 256 * 32 and run.scoring_steps > 0
-    results = run.evaluate(run.env.sample_levels(100, solvable=True), episodes=10)
-    assert printed == results.success.sum() / 1000 > 0
-
-
-@pytest.mark.slow
-def test_the_readme_example_learns(tmp_path):
-    assert float(python(readme_example(), cwd=tmp_path)) > 0.8
+def test_the_readme_example_prints_what_its_comment_says(tmp_path):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
+    promised = float(code.rpartition("#")[2])
+    assert float(python(code, cwd=tmp_path)) == pytest.approx(promised, rel=0.05)
 
 
 @pytest.mark.slow

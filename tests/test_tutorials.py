@@ -41,6 +41,11 @@ CLAIMS = {
 assert results.episode_return.mean() > 450 and actions.tolist() == [0, 1]
 assert not run.diagnose() and "too far" in repr(hasty.diagnose())""",
     "2_ppo_from_parts": "assert results.episode_return.mean() > 400",
+    "14_q_learning": """
+assert np.allclose(sweeps[-1], exact) and np.abs(learnt[-1] - exact).max() < 0.05
+assert (learnt[0].max(1) > 0).sum() < (learnt[-1].max(1) > 0).sum()
+assert np.abs(narrow.max(1) - exact.max(1)).max() > 0.3
+assert final.table.error.abs().mean() < 0.03 and results.success.all()""",
     "3_curricula": """
 last = run.metrics.ffill().iloc[-1]
 assert last.buffer_learnability_before > 2 * last.sampled_learnability_mean
