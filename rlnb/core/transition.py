@@ -62,7 +62,9 @@ class Rollout(struct.PyTreeNode):
     Attributes:
         transitions: The steps, as arrays [time, envs, ...].
         first_memory: The learner's memory before the first step: [envs, ...].
+        data: In a run with `data=`, the recorded steps as a `Replay`, which is only to be read.
     """
 
     transitions: Transition
     first_memory: Any
+    data: Any = None

@@ -9,7 +9,7 @@ __all__ = ['Loss', 'State', 'moved_target', 'averaged_steps', 'OffPolicyState', 
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import flax.linen as nn
 import jax
@@ -32,6 +32,7 @@ from rlnb.learners.optimizers import (
 )
 from ...networks.encoders import MLP, Activation, build_encoder, checked_encoder
 from ...networks.multihead import in_trunk
+from ...utils.trees import concatenate
 
 Loss = tuple[jax.Array, dict[str, Any]]
 
@@ -84,6 +85,8 @@ class OffPolicyState(struct.PyTreeNode):
     """The environment's observation and action spaces."""
     heads: int = struct.field(pytree_node=False)
     """The number of task heads."""
+    anchor: Any = None
+    """After a warm start, the weights that it began with, but for the critic's."""
 
 
 State = TypeVar("State", bound=OffPolicyState)
@@ -224,6 +227,8 @@ class OffPolicyLearner(Learner):
     has_target: ClassVar[bool] = True
     untrained: ClassVar[tuple[str, ...]] = ()
     gives_advantages: ClassVar[bool] = False
+    takes_data: ClassVar[bool] = True
+    network_options: ClassVar[tuple[str, ...]] = ("hidden", "activation", "layer_norm", "encoder")
     value_metrics: ClassVar[tuple[str, ...]] = ("q", "td_error", "temperature")
 
     def validate(self) -> None:
@@ -316,12 +321,43 @@ class OffPolicyLearner(Learner):
         """Whether the buffer still holds too little of the task in training."""
         return state.replay.size[state.head] * self.num_envs < self.learning_starts
 
-    def replay_loss(self, state: OffPolicyState, key: jax.Array, head: Any = 0) -> Loss:
-        """The loss of `head` on a minibatch from its part of the buffer."""
+    def acts_at_random(self, state: OffPolicyState) -> jax.Array:
+        """Whether exploration is still uniform, which after a warm start it never is."""
+        return self.warming_up(state) & (state.anchor is None)
+
+    def with_head_start(self, *, data: bool, weights: bool) -> Self:
+        """With either, it starts to learn sooner."""
+        return self.with_defaults(learning_starts=min(self.learning_starts, 256))
+
+    def warm_started(self, state: State) -> State:
+        """`state` with its `anchor`."""
+        return state.replace(anchor={k: x for k, x in state.params.items() if k != "critic"})
+
+    def anchor_loss(self, state: OffPolicyState, batch: Batch, progress: Any) -> Any:
+        """After a warm start, a penalty for leaving `state.anchor`."""
+        return 0.0
+
+    def replay_loss(
+        self,
+        state: OffPolicyState,
+        key: jax.Array,
+        head: Any = 0,
+        data: Replay | None = None,
+        progress: Any = 0.0,
+    ) -> Loss:
+        """The loss of `head` on a minibatch from its part of the buffer, or half from `data`."""
         draw_key, loss_key = jax.random.split(key)
-        size = self.minibatch_size
-        batch = sample_batch(state.replay, draw_key, size, self.gamma, self.n_step, head)
-        return self.batch_loss(state, loss_key, batch, head)
+        draw = partial(sample_batch, gamma=self.gamma, n_step=self.n_step)
+        recorded = 0 if data is None else self.minibatch_size // 2
+        batch = draw(state.replay, draw_key, self.minibatch_size - recorded, part=head)
+        if data is not None:
+            data = data.replace(normalizers=state.replay.normalizers)
+            half = draw(data, jax.random.fold_in(draw_key, 1), recorded)
+            batch = concatenate([batch, half.replace(extras=None)])
+        loss, metrics = self.batch_loss(state, loss_key, batch, head)
+        if state.anchor is not None:
+            loss += self.anchor_loss(state, batch, progress)
+        return loss, metrics
 
     def with_moved_target(self, state: State) -> State:
         """`state` with its target network moved, after a gradient step."""
@@ -375,4 +411,5 @@ class OffPolicyLearner(Learner):
 
     def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
         """Stores the rollout, and takes `gradient_steps` steps down `replay_loss`."""
-        return self.learn(state, key, rollout, progress, self.replay_loss)
+        loss = partial(self.replay_loss, data=rollout.data, progress=progress)
+        return self.learn(state, key, rollout, progress, loss)

@@ -6,7 +6,7 @@
 __all__ = ['epsilon_greedy', 'linear_epsilon', 'dqn_target', 'DQN']
 
 # %% ../../../nbs/api/learners/off_policy/dqn.ipynb #bf17a366
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -159,7 +159,12 @@ class DQN(OffPolicyLearner):
         """The share of random actions in training now."""
         used = self.task_steps(state) / self.epsilon_steps
         falling = linear_epsilon(self.epsilon, self.final_epsilon, used)
-        return jnp.where(self.warming_up(state), 1, falling)
+        return jnp.where(self.acts_at_random(state), 1, falling)
+
+    def with_head_start(self, *, data: bool, weights: bool) -> Self:
+        """From given weights, it also explores no more at first than at last."""
+        calm = {"epsilon": self.final_epsilon} if weights else {}
+        return super().with_head_start(data=data, weights=weights).with_defaults(**calm)
 
     def forward(self, state: OffPolicyState, obs: Any, target: bool = False) -> QValues:
         """The output of the online or the target network, for every head."""

@@ -23,7 +23,15 @@ from ...core.learner import Decision, Learner, Mode, Percept, Update
 from ...core.losses import Prediction, Scalar, Target, explained_variance
 from ...core.masks import mask_option, masked
 from ...core.options import option
-from ...core.spaces import Spaces, action_features, zero_action, zeros
+from rlnb.core.spaces import (
+    Spaces,
+    action_features,
+    is_composite,
+    join_action,
+    split_action,
+    zero_action,
+    zeros,
+)
 from ...core.transition import Rollout, Transition
 from rlnb.learners.optimizers import (
     Optimizer,
@@ -206,6 +214,11 @@ class ActorCriticLearner(Learner):
     mask_actions: bool = mask_option()  # type: ignore[misc]
 
     spread_options: ClassVar[tuple[str, ...]] = ("initial_log_std", "learn_std")
+    network_options: ClassVar[tuple[str, ...]] = (
+        *("hidden", "activation", "layer_norm", "encoder", "head_hidden", "shared", "rnn"),
+        *("rnn_size", "mix_hidden", "last_action", "last_reward", "action_distribution"),
+        *spread_options,
+    )
 
     def validate(self) -> None:
         vars(self)["encoder"] = checked_encoder(self.encoder)
@@ -365,6 +378,19 @@ class ActorCriticLearner(Learner):
 
     def distribution(self, state: ActorCriticState, percept: Percept, memory: Any) -> Any:
         return to_distrax(self.policy_at(state, percept, memory).policy)
+
+    def off_bounds(self, state: ActorCriticState, action: jax.Array) -> jax.Array:
+        """Another's raw actions, moved just inside any bounds at which a Beta has no density."""
+        space = state.spaces.action
+        if self.action_distribution != "beta":
+            return action
+        pairs = zip(split_action(space, action), continuous_sizes(space), strict=True)
+        parts = [jnp.clip(x, -0.999, 0.999) if continuous else x for x, continuous in pairs]
+        return join_action(space, parts) if is_composite(space) else parts[0]
+
+    def imitation_loss(self, state: Any, percept: Percept, action: jax.Array) -> tuple[Any, Any]:
+        policy = self.policy_at(state, percept, None).policy
+        return -policy.log_prob(self.off_bounds(state, action)[None]).mean(), state.params
 
     def targets(self, state: ActorCriticState, steps: Transition) -> Target:
         """Advantages and the critic's targets for a rollout."""
