@@ -16,6 +16,7 @@ from rlnb.analysis.forks import fork
 from rlnb.core.learner import Decision
 from rlnb.core.normalizers import Normalizers
 from rlnb.core.spaces import Spaces
+from rlnb.views.widgets.selection import Selection
 from rlnb.views.widgets.what_if import WhatIf
 
 SEEN, NARROW = gym.Box(-9, 9, (1,)), gym.Box(0.1, 0.3, (1,), np.float64)
@@ -92,7 +93,7 @@ def test_training_rollouts_and_rules_keep_to_bounds_of_float64(tmp_path):
 @pytest.mark.integration
 def test_what_if_can_take_a_bound_of_float64():
     env = Aim(NARROW)
-    view = WhatIf(env, echo(NARROW), env.sample_levels(1))
+    view = WhatIf(Selection(env, echo(NARROW), env.sample_levels(1)))
     view["action"].value = (0, 0.3)
     (action,) = [*view.futures.values()][-1][0].steps.action
     assert action in NARROW and np.isclose(action, 0.3)

@@ -26,9 +26,10 @@ EDITOR = """
 import pathlib, time
 import rlnb
 from rlnb.views.widgets.editor import Editor
+from rlnb.views.widgets.selection import Selection
 maze = rlnb.make("Maze", max_steps=8)
 forward = rlnb.Policy.from_function(maze.spaces, lambda key, obs: 2)
-Editor(maze, forward, rlnb.load_levels("two.txt"))
+Editor(Selection(maze, forward, rlnb.load_levels("two.txt")))
 """
 BUSY = """
 print("busy", flush=True)
@@ -68,11 +69,11 @@ def test_stopping_going_on_and_reading_the_curves_untrusted(tmp_path):
         page.goto(page.url.replace("test.ipynb", "copy.ipynb"))
         lab.wait_until_idle()
         assert not page.evaluate("jupyterapp.shell.currentWidget.model.cells.get(0).trusted")
-        pictures = page.locator('img[alt="Curve of episode_return"]:visible')
+        pictures = page.locator('img[alt="Curve of return"]:visible')
         expect(pictures).to_have_count(2)
         assert (
             pictures.evaluate_all("all => all.map(x => [x.naturalWidth, x.width])")
-            == [[460, 230]] * 2
+            == [[480, 240]] * 2
         )
 
 
@@ -111,10 +112,10 @@ def test_the_editor_does_what_was_meant_while_the_kernel_is_busy(tmp_path):
         cell("0,0").click()
         expect(cell("0,0")).to_have_attribute("data-mark", "v")
         cell("0,3").click()  # A wall spares the goal, so there is nothing to undo.
-        output.locator("select").select_option("step")
+        output.get_by_label("level", exact=True).select_option("step")
         expect(output.locator("[data-cell]")).to_have_count(2)
         press("Undo")
-        expect(output.locator("select")).to_have_value("hall")
+        expect(output.get_by_label("level", exact=True)).to_have_value("hall (edited)")
         press("Undo")
         expect(cell("0,0")).to_have_attribute("data-mark", ">")
         expect(cell("1,1")).to_have_attribute("data-mark", "#")

@@ -89,7 +89,7 @@ def test_every_curve_weighs_rows_by_their_episodes(cycles):
 def test_the_card_weighs_rows_by_their_episodes():
     facts = dict.fromkeys(["environment", "learner", "curriculum", "seed", "parameters"], 1)
     facts |= dict.fromkeys(["step", "budget", "seconds", "steps per second"], 1)
-    assert "success 0.1<" in run_html(facts, one_win_in_ten(80))
+    assert "success rate 0.1<" in run_html(facts, one_win_in_ten(80))
 
 
 def test_a_diagnosis_weighs_rows_by_their_episodes():

@@ -27,13 +27,12 @@ def copies(count, env="Maze", text=ROOM, names=None):
 @pytest.fixture
 def editor_of(monkeypatch):
     """Makes editors whose agent plays no episode, so that nothing is compiled."""
-    trial = editing.Trial([">G"], [[[0, 0]]], 0, 1.0, True)
-    monkeypatch.setattr(editing, "try_level", lambda *_, **__: trial)
+    monkeypatch.setattr(editing.Editor, "show", lambda *_, **__: None)
 
     def make(env):
         levels = copies(1, env)
         policy = Policy.from_function(levels.env.spaces, lambda key, obs: 0)
-        return editing.Editor(levels.env, policy, levels)
+        return editing.Editor(editing.Selection(levels.env, policy, levels))
 
     return make
 

@@ -171,15 +171,18 @@ def test_levels_of_several_sizes_survive_files_and_mutation(tmp_path):
 @pytest.mark.integration
 def test_the_editor_draws_the_robots_paths_and_saves_its_level(tmp_path):
     from rlnb.views.widgets.editor import Editor
+    from rlnb.views.widgets.selection import Selection
 
     env = rlnb.make("Navigation", beams=4, discrete=True, repeat=5, max_ticks=40)
     policy = rlnb.Policy.from_function(env.spaces, lambda key, obs: 12)  # Straight ahead.
     (path := tmp_path / "mine.txt").write_text("env: Navigation\nturn: 2\n>..G\n....")
-    editor = Editor(env, policy, rlnb.load_levels(path))
+    editor = Editor(Selection(env, policy, rlnb.load_levels(path)))
+    assert editor.board.poses[0] == pytest.approx([0, 0, 2])  # Its row, column and heading.
     assert editor.trial.success == 1 and editor.trial.rows == [">..G", "...."]
     assert np.allclose(editor.trial.paths[0][-1], [0.096, 2.748], atol=1e-3)
     editor.stroke([(0, 2)])
     assert editor.trial.success == 0 and editor.trial.solvable and editor.figure.axes
+    assert editor.trial.facts()["failed (crashed)"] == "100% (32 of 32)" and editor.board.ends[0][2]
     saved = rlnb.load_levels(editor.save(path)).level("mine")
     assert saved.walls[0, 2] and saved.turn == 2
 

@@ -100,21 +100,48 @@ def test_a_level_in_failures_opens_in_episode_and_the_editor():
     explorer = explore(subject, levels)
     assert list(explorer.controls) == ["episode"]  # No other tab has been drawn.
     failures = explorer["failures"]
-    assert failures.levels.names == ("hall",)
+    failures["among"].value = "listed"
+    assert not failures.levels  # It solves the hall.
     failures["among"].value = "random"
-    failures.pick.index = 2
+    failures.pick.value = 2
     chosen = failures.levels[2]
     _, *buttons = failures.links.children
     for name, button in zip(("episode", "editor"), buttons, strict=True):
         button.click()
         view = explorer[name]
         assert explorer.names[explorer.tabs.selected_index] == name and not failures.status.value
-        menu = (*chosen.names, "hall") if name == "episode" else ("hall", *chosen.names)
-        assert view["level"].options == menu and view["level"].value == chosen.names[0]
+        assert view["level"].options == (*chosen.names, "hall")
+        assert view["level"].value == chosen.names[0]
         assert view["level"] in view.widget.children[0].children
-    assert explorer["editor"].board.rows == env.format_levels(chosen).splitlines()[1:]
-    first = env.render(env.reset(None, chosen.level(0))[0])
-    assert np.array_equal(explorer["episode"].figure.axes[0].images[0].get_array(), first)
+    editor, episode = explorer["editor"], explorer["episode"]
+    assert editor.board.rows == env.format_levels(chosen).splitlines()[1:]
+    for level in (chosen, None):
+        first = env.render(env.reset(None, (level or editor.level).level(0))[0])
+        assert np.array_equal(episode.figure.axes[0].images[0].get_array(), first)
+        editor.stroke([chosen.arrays.agent[0]])  # The drawing is the selected level, then.
+
+
+@pytest.mark.integration
+def test_the_tabs_show_one_episode_and_the_timeline_marks_its_surprises():
+    env = rlnb.make("Maze", size=3, walls=1, max_steps=12)
+    explorer = rlnb.Run(env, rlnb.PPO(hidden=(4,)), steps=1).explore()
+    listed, selection = explorer["surprises"], explorer.selection
+    listed["among"].value = "all"
+    listed.pick.index = 0
+    level, number, step = listed.pick.value
+    episode = trace(env, selection.policy, selection.named(level), episodes=32)[number]
+    values = np.append(episode.steps.extras.value * selection.policy.normalizers.reward_unit, 0)
+    errors = episode.steps.reward + selection.policy.learner.gamma * values[1:] - values[:-1]
+    assert step == np.abs(errors).argmax() and episode.success
+    assert listed.player.clips[0][0].episode is selection.episode
+    for name in ("episode", "what if", "why"):
+        drawn = explorer[name].figure.axes[0].images[0].get_array()
+        assert np.array_equal(drawn, env.render(take(episode.states, step))), name
+    (marks,) = (x for x in explorer["episode"].figure.axes[3].lines if x.get_label() == "surprise")
+    assert marks.get_xdata()[0] == step
+    said = explorer["what if"].figure.get_suptitle()
+    assert "took “forward”" in said and f"success after {len(episode)} step" in said
+    assert explorer["editor"].board.poses[1][:2] == episode.states.position[step].tolist()
 
 
 class Drifting(gymnasium.Env):

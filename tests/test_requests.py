@@ -17,6 +17,7 @@ from rlnb.views.explore import Subject, explore
 from rlnb.views.player.player import play
 from rlnb.views.player.video import film
 from rlnb.views.widgets.editor import Editor
+from rlnb.views.widgets.selection import Selection
 
 integration = pytest.mark.integration
 MAZE = rlnb.make("Maze", size=3, walls=0, max_steps=6)
@@ -115,7 +116,7 @@ PICKY = rlnb.Policy(Picky(), None, Normalizers(), MAZE.spaces)
 )
 def test_every_tab_obeys_the_options_of_explore(options, success):
     explorer = explore(subject(PICKY), HALL, **options)
-    assert explorer["failures"].figure.axes[0].get_title() == f"hall\nsuccess {success:.2f}"
+    assert len(explorer["failures"].levels) == 1 - success
     assert explorer["editor"].trial.success == explorer["episode"].episode.success == success
     assert explorer["values"]["head"].value == options["head"]
     explorer["what if"]["step"].value = 2
@@ -145,7 +146,7 @@ def test_an_oversized_request_is_refused_by_name(call, named):
 
 
 def test_the_editor_keeps_every_drawing_that_was_saved(tmp_path):
-    editor, path, drawings = Editor(MAZE, FORWARD, HALL), tmp_path / "mine.txt", []
+    editor, path, drawings = Editor(Selection(MAZE, FORWARD, HALL)), tmp_path / "mine.txt", []
     for cell, clear in [((1, 1), False), ((1, 3), True), ((1, 0), False)]:
         if clear:
             editor["clear"].click()

@@ -22,6 +22,7 @@ from rlnb.views.plots.steps import preferences
 from rlnb.views.widgets import controls as widgets
 from rlnb.views.widgets import registry
 from rlnb.views.widgets.galleries import failures_view
+from rlnb.views.widgets.selection import Selection
 from rlnb.views.widgets.values import with_optimality
 
 VIEWS = {
@@ -109,8 +110,10 @@ def test_the_views_of_owl(undrawn):
     run = rlnb.pretrained("swapped-owl")
     explorer = run.explore(run.curriculum.levels)
     assert explorer.names == tabs("swapped-owl") and run.diagnose() == []
-    assert move_each(explorer["episode"]) == ["step", "level", "episode"]
-    assert move_each(explorer["bandit"]) == ["step", "level", "episode"]
+    assert move_each(explorer["episode"]) == ["step", "level", "episode", "saved_step"]
+    assert move_each(explorer["bandit"]) == ["step", "level", "episode", "saved_step"]
+    explorer.selection["saved_step"].value = run.step
+    explorer.selection.go(run.curriculum.levels[0])
     values = explorer["values"]
     names = run.curriculum.levels.names
     assert [label for label, _ in values["head"].options] == [
@@ -207,8 +210,15 @@ def test_failures_by_source_and_saved_step(undrawn):
     random = rlnb.Policy.from_function(env.spaces, lambda key, obs: jax.random.choice(key, 3))
     turning = rlnb.Policy.from_function(env.spaces, lambda key, obs: 1)
     policies = {0: lambda: turning, 9: lambda: random}
-    view = failures_view(env, policies, env.sample_levels(256, seed=1, solvable=True))
+    view = failures_view(Selection(env, policies, env.sample_levels(256, seed=1, solvable=True)))
     assert move_each(view) == ["among", "saved_step"]
+    for agent in policies:  # Each opens on a failure of the agent that it was listed for.
+        view["saved_step"].value = agent
+        for number, level in enumerate(view.levels):
+            view.pick.value = number
+            episode = view.selection.episode
+            assert (episode.level, episode.success) == (level.names[0], False)
+            assert (episode.steps.action == 1).all() == (agent == 0)
 
 
 def test_a_q_learner_that_no_view_names_gets_maps_of_its_q_values(undrawn):

@@ -27,6 +27,7 @@ from ..training.state import unpack
 from ..training.trainer import Trainer
 from ..utils.pictures import card_html
 from ..utils.status import step_text
+from ..views.curves import label_of
 from ..views.plots.live import curves_html, recent_results, short
 from ..views.widgets.progress_bar import duration
 from ..views.widgets.registry import Subject
@@ -66,7 +67,7 @@ def run_html(facts: Mapping[Any, Any], metrics: pd.DataFrame, results: bool = Tr
     pace = short(facts["steps per second"])
     shown["time"] = f"{duration(facts['seconds'])} with compiling, at {pace} steps/s"
     if recent := recent_results(metrics):
-        shown["lately"] = ", ".join(f"{name} {short(x)}" for name, x in recent.items())
+        shown["lately"] = ", ".join(f"{label_of(name)} {short(x)}" for name, x in recent.items())
     return card_html(title, shown, curves_html(metrics))
 
 # %% ../../nbs/api/runs/inspection.ipynb #a2ab6744

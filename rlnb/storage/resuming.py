@@ -35,7 +35,19 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         if self.only_code:
             return f"{self.path}: its code has changed, or data that it reads"
-        return f"{self.path}: saved {title(self.saved)}, given {title(self.given)}"
+        saved, given = title(self.saved), title(self.given)
+        if saved == given:  # Such as a class that was edited in a notebook, and its original.
+            saved, given = _apart(self.saved, self.given), _apart(self.given, self.saved)
+        return f"{self.path}: saved {saved}, given {given}"
+
+
+def _apart(node: Any, other: Any) -> str:
+    """A setting in enough words to tell it from `other`, which has the same title."""
+    if isinstance(node, dict) and ("custom" in node) != ("custom" in other):
+        return f"your own {title(node)}" if "custom" in node else f"the library's {title(node)}"
+    ours, theirs = repr(node), repr(other)
+    start = max(0, next((n for n, x in enumerate(ours) if theirs[n : n + 1] != x), len(ours)) - 40)
+    return "…" * bool(start) + ours[start : start + 120]
 
 
 def has_changed(old: str, new: str) -> bool:

@@ -17,7 +17,6 @@ from ..core.options import checked
 from ..runs.run import Run
 from .comparable import ON_NAMED, ON_RANDOM, TRAINING
 from .scores import Metric, Scored, group_by_env, metric_name
-from ..utils.pictures import new_figure
 from ..views.plots.comparisons import Style, axes_for, draw_bands, draw_intervals, draw_levels
 
 if TYPE_CHECKING:
@@ -94,10 +93,9 @@ def plot_settings(
     if isinstance(labels := look["labels"], Mapping) and name in (ON_NAMED, ON_RANDOM):
         look["labels"] = {name if key == TRAINING else key: text for key, text in labels.items()}
     style = Style([s.name for s in scored], texts, **look)
-    size = 3.3 * len(kinds) + 0.4, max(2.6, 0.3 * most) * len(by_env)
-    axes = axes_for(new_figure(*size) if ax is None else None, ax, len(by_env), len(kinds))
+    axes = axes_for(ax, len(by_env), len(kinds), max(2.5, 0.3 * most))
     for row, (env_title, settings) in zip(axes, by_env.items(), strict=True):
-        text, reading = style.text(env_title, width=100)
+        text, reading = style.text(env_title, width=80)
         row[0].set_title(text, loc="left", fontsize=10, **reading)
         for axis, one in zip(row, kinds, strict=True):
             if one == "curves":

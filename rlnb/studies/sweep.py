@@ -7,7 +7,9 @@ __all__ = ['FORMAT', 'Manifest', 'read_manifest', 'write_manifest', 'Sweep', 'sw
 
 # %% ../../nbs/api/studies/sweep.ipynb #4c227f3b
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -20,6 +22,9 @@ from ..runs.building import refuse_search
 from ..storage.directory import Folder
 from ..storage.resuming import SavedValues
 from rlnb.studies.comparable import (
+    ON_NAMED,
+    ON_RANDOM,
+    TRAINING,
     Conditions,
     evaluation_for,
     shares_levels,
@@ -32,7 +37,7 @@ from .executors import Placement
 from .grid import Setting, as_seeds, expand, member_name
 from .members import Failures, Member, into_batches, new_member, usual_width
 from .opening import Record, open_members
-from .scores import Labels
+from .scores import Labels, title
 from ..training.checkpointing import keeping, resuming_together
 from ..training.state import require_room
 from ..utils.devices import Devices
@@ -40,6 +45,7 @@ from ..utils.errors import CheckpointError, NonFiniteError
 from ..utils.files import PathLike, read_text, write_whole
 from ..utils.interrupts import explaining_stop
 from ..utils.status import announce, listening, step_text, warn
+from ..views.plots.live import Standings, mean_line
 from ..views.widgets.progress_bar import ProgressBar
 
 FORMAT = 1
@@ -123,6 +129,30 @@ class Sweep(Comparison):
         """The sum of their budgets."""
         return sum(run.steps for run in self.runs)
 
+    @cached_property
+    def _watched(self) -> tuple[str, bool]:
+        """The column to watch, and whether the settings can be ranked by it."""
+        conditions, first = [Conditions.of_run(x) for x in self.runs], self.runs[0].settings
+        one_env = len({x.env for x in conditions}) == 1
+        if trains_alike(conditions) or first["eval_every"] is None:
+            return TRAINING, one_env and trains_alike(conditions)
+        one_test = not any(name.removeprefix("run.").startswith("eval_") for name in self._names)
+        column = ON_RANDOM if first["eval_levels"] is None else ON_NAMED
+        return column, one_test and (one_env or first["eval_env"] is not None)
+
+    def _standings(self) -> Standings:
+        """Each setting's mean curve, and the one that ends highest so far."""
+        (column, ranked), tables = self._watched, defaultdict(list)
+        for run, labels in zip(self.runs, self._labels, strict=True):
+            tables[title(labels) or "all seeds"].append(run.metrics)
+        lines = {name: mean_line(some, column) for name, some in tables.items()}
+        ends = [(name, float(x[-1, 1])) for name, x in lines.items() if len(x) and ranked]
+        ends.sort(key=lambda end: -end[1])
+        if len(lines) > 7:  # Only the first get a colour.
+            lines = {name: lines[name] for name, _ in ends} | lines
+        best = ends[0] if ends and len(lines) > 1 else None
+        return Standings(column, lines, max(run.steps for run in self.runs), best=best)
+
     def train(
         self, until: float | None = None, *, executor: Any = None, progress: bool = True
     ) -> Self:
@@ -138,7 +168,7 @@ class Sweep(Comparison):
             run.train(last, progress=progress)  # The user put it there, or a record raises.
         members = [self._members[run] for run in self.runs if run in self._members]
         batches = into_batches(members, 1 if apart else self._together)
-        bar = ProgressBar(self.step, self.steps, show=progress)
+        bar = ProgressBar(self.step, self.steps, show=progress, metrics=self._standings)
         with explaining_stop(self, "sweep"), bar, listening(bar.say):
             placement.train(batches, last, lambda _: bar.move(self.step), ended)
         self.failures = {name: x for name, x in ended.items() if isinstance(x, NonFiniteError)}
@@ -239,7 +269,7 @@ def sweep(
         together: The most runs in one compiled batch: by default up to 4 on a CPU and 64 on a
             GPU. With 1, each run has the very bits that it has alone.
         until: The step at which to stop for now. With 0 the sweep is only made.
-        progress: Whether to show a bar.
+        progress: Whether to show a bar with the best setting so far, and in a notebook live curves.
         **options: Any other keyword of `Run`.
     """
     if "seed" in options:

@@ -27,7 +27,7 @@ from .executors import Placement
 from .grid import MOST_RUNS, as_seeds
 from .members import Member, usual_width
 from .scores import Metric, score_of
-from .search import Search, default_metric, saved_budget
+from .search import Search, default_metric, options_text, saved_budget
 from .space import Space, equal_budget
 from .trials import RUNGS, as_study, importances
 from ..training.checkpointing import keeping
@@ -37,7 +37,7 @@ from ..utils.devices import lanes, on_cpu
 from ..utils.errors import CheckpointError, NonFiniteError
 from ..utils.files import PathLike
 from ..utils.interrupts import explaining_stop
-from ..utils.pictures import card_html, new_figure
+from ..utils.pictures import card_html
 from ..utils.status import announce, listening, warn
 from rlnb.views.plots.comparisons import (
     NAMES,
@@ -49,6 +49,7 @@ from rlnb.views.plots.comparisons import (
     draw_importances,
     draw_trial_curves,
 )
+from ..views.plots.live import Standings, mean_line
 from ..views.widgets.progress_bar import ProgressBar
 
 if TYPE_CHECKING:
@@ -123,8 +124,7 @@ class Tuning:
         if isinstance(labels, Mapping) and self._metric.endswith(TRAINING):
             labels = {self._metric if key == TRAINING else key: x for key, x in labels.items()}
         style = Style(NAMES, texts, smooth=smooth, colors=colors, labels=labels)
-        figure = new_figure(3.3 * len(kinds) + 0.4, 2.9) if ax is None else None
-        for axis, one in zip(axes := axes_for(figure, ax, 1, len(kinds))[0], kinds, strict=True):
+        for axis, one in zip(axes := axes_for(ax, 1, len(kinds))[0], kinds, strict=True):
             if one == "history":
                 draw_history(axis, self.trials, self.score, self._metric, style)
             elif one == "curves":
@@ -135,8 +135,10 @@ class Tuning:
         return style.add_legend(axes[0], own_figure=ax is None)
 
     def _facts(self) -> dict[str, str]:
-        point, counts = self._trials[self._winner].point, self.trials["state"].value_counts()
-        options = [f"{k}={x:.3g}" if isinstance(x, float) else f"{k}={x}" for k, x in point.items()]
+        options, counts = (
+            options_text(self._trials[self._winner]),
+            self.trials["state"].value_counts(),
+        )
         value, low, high = self.score
         fresh = f"{value:.4g}, the IQM of {len(self.runs)}"
         fresh += "" if math.isnan(low) else f" (95% interval: {low:.4g} to {high:.4g})"
@@ -144,7 +146,7 @@ class Tuning:
             fresh += f", of which {early} stopped early"
         return {
             "trials": ", ".join(f"{count} {state}" for state, count in counts.items()),
-            "best": f"trial {self._winner}, with {', '.join(options)}",
+            "best": f"trial {self._winner}, with {options}",
             "in the search": f"{self._trials[self._winner].score:.4g}",
             "on fresh seeds": fresh if self.runs else "not measured",
         }
@@ -210,7 +212,14 @@ class PendingSearch:
             state, length = trainer.run_state.train_state, run.learner.rollout_steps
             require_room(state, length, f"fresh_seeds={len(seeds)}", runs=len(seeds))
             self._fresh = [first, *search.members(winner, seeds[1:], "fresh")]
-        bar = ProgressBar(self._fresh_step(), len(seeds) * search.settings.steps, self._progress)
+
+        def standings() -> Standings:
+            column = search.metric if isinstance(search.metric, str) else TRAINING
+            lines = {f"seed {x.seed}": mean_line([x.metrics], column) for x, _ in self._fresh}
+            return Standings(column, lines, search.settings.steps, f"trial {winner} on fresh seeds")
+
+        steps = len(seeds) * search.settings.steps
+        bar = ProgressBar(self._fresh_step(), steps, self._progress, metrics=standings)
         with bar, listening(bar.say):
             failures = search.train(self._fresh, None, lambda _: bar.move(self._fresh_step()))
         if failures:
@@ -224,7 +233,8 @@ class PendingSearch:
         steps = search.total * len(search.settings.seeds) * search.settings.steps
         lock = folder.locked() if folder else nullcontext()
         with explaining_stop(self, "search"), current_code(), lock:
-            with ProgressBar(search.step, steps, self._progress) as bar, listening(bar.say):
+            bar = ProgressBar(search.step, steps, self._progress, metrics=search.standings)
+            with bar, listening(bar.say):
                 search.run(self._width, bar)
             winner = _winner(search)
             return Tuning(search, winner, self._train_fresh(winner))
@@ -276,7 +286,7 @@ def tune(
         together: The most runs in one compiled batch. By default it is 1 on a CPU with no
             `executor`, and otherwise as for `sweep`. A search keeps the width that it began with.
         sampler_seed: The seed from which points are drawn.
-        progress: Whether to show a bar.
+        progress: Whether to show a bar with the best trial so far, and in a notebook live curves.
         **options: Any other keyword of `Run`.
 
     Returns:

@@ -24,8 +24,8 @@ from .files import PathLike, write_whole
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-INK = "#7b7e85"
-"""A grey with a contrast above 4 on white, and on JupyterLab's dark theme."""
+INK = "#30343c"
+"""The colour of outlines and text, on the white that every figure has."""
 PAGE_WIDTH = 6.8
 """Inches. In a wider figure, 9-point text is hard to read in a window of 900 pixels."""
 
@@ -97,37 +97,15 @@ def rgb(color: Sequence[int]) -> str:
     return f"#{bytes(color).hex()}"
 
 # %% ../../nbs/api/utils/pictures.ipynb #0121ba5f
-def _recolor(figure: "Figure", old: Any, new: Any) -> None:
-    from matplotlib.colors import same_color
-    from matplotlib.lines import Line2D
-    from matplotlib.spines import Spine
-    from matplotlib.text import Text
-
-    on_images = {x for ax in figure.axes if ax.images for x in (*ax.lines, *ax.texts)}
-    kinds = {Text: ["color"], Line2D: ["color", "markeredgecolor"], Spine: ["edgecolor"]}
-    for artist in set(figure.findobj()) - on_images:
-        for name in (x for kind, names in kinds.items() if isinstance(artist, kind) for x in names):
-            if same_color(getattr(artist, f"get_{name}")(), old):
-                getattr(artist, f"set_{name}")(new)
-
-
-def png(picture: "Figure | np.ndarray", dpi: int = 100, *, clear: bool = False) -> bytes:
-    """A figure, or uint8 pixels, as a PNG file. A figure is on white, or `clear` for any theme."""
+def png(picture: "Figure | np.ndarray", dpi: int = 100) -> bytes:
+    """A figure, or uint8 pixels, as a PNG file."""
     from PIL import Image
 
     file = io.BytesIO()
     if isinstance(picture, np.ndarray):
         Image.fromarray(picture).save(file, "PNG")
-    elif clear:
-        from matplotlib import rcParams
-
-        try:
-            _recolor(picture, rcParams["text.color"], INK)
-            picture.savefig(file, format="png", dpi=dpi, transparent=True)
-        finally:
-            _recolor(picture, INK, rcParams["text.color"])
     else:
-        picture.savefig(file, format="png", dpi=dpi, facecolor="white")
+        picture.savefig(file, format="png", dpi=dpi)
     return file.getvalue()
 
 # %% ../../nbs/api/utils/pictures.ipynb #864eaa57

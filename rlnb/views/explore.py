@@ -8,13 +8,12 @@ __all__ = ['usual_levels', 'explore', 'Subject', 'register_view']
 # %% ../../nbs/api/views/explore.ipynb #8c298136
 import dataclasses
 from contextlib import suppress
+from typing import Any
 
 from ..analysis.evaluation import Levels
 from ..core.options import checked
 from ..envs.catalog import as_levels
 from ..envs.levels import LevelSet
-from ..storage.serialization import digest
-from ..utils.arrays import to_named
 from .methods import attention, continual, curricula, world_models  # noqa: F401
 from rlnb.views.widgets import (  # noqa: F401  Importing a view registers it.
     editor,
@@ -27,12 +26,13 @@ from rlnb.views.widgets import (  # noqa: F401  Importing a view registers it.
 )
 from .widgets.controls import Explorer, Shown
 from .widgets.registry import Subject, register_view, views_of  # noqa: F401, RUF100
+from .widgets.selection import Selection, fingerprint
 
 _all_ = ["Subject", "register_view"]
 
 # %% ../../nbs/api/views/explore.ipynb #7831ff77
 def _without_repeats(levels: LevelSet) -> LevelSet:
-    digests = [digest(to_named(levels.level(row), "level")) for row in range(len(levels))]
+    digests = [fingerprint(levels, row) for row in range(len(levels))]
     return levels[sorted(map(digests.index, set(digests)))]
 
 
@@ -71,13 +71,14 @@ def explore(
     are not None, which say how episodes are played, as for `rollout`.
     """
     subject.policy.check_head(checked("head", head, int | None))
-    subject = dataclasses.replace(subject, levels_given=levels is not None)
     given = {"greedy": greedy, "seed": seed, "head": head, "max_steps": max_steps}
-    options = {name: x for name, x in given.items() if x is not None}
+    options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
     chosen = usual_levels(subject) if levels is None else as_levels(levels)
+    selection = Selection(subject.env, subject.policies, chosen, **options)
+    subject = dataclasses.replace(subject, levels_given=levels is not None, selection=selection)
     views = views_of(subject, chosen, options)
     if view is None:
-        return Explorer(views)
+        return Explorer(views, selection)
     if str(view).lower() not in views:
         raise ValueError(f"This run has no view {view!r}. It has: {', '.join(views)}.")
     return views[view.lower()]()

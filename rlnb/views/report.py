@@ -20,7 +20,7 @@ from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..utils.files import PathLike
 from ..utils.pictures import data_url, png, write_page
-from .curves import plot_curves
+from .curves import label_of, plot_curves
 from .player.player import play
 from .plots.level_numbers import level_numbers, plot_level_numbers
 
@@ -29,11 +29,11 @@ if TYPE_CHECKING:
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1d232e; background: #fff;
-       max-width: 1040px; margin: 2em auto; padding: 0 1em }
+       max-width: 880px; margin: 2em auto; padding: 0 1em }
 h2 { margin: 1.6em 0 0.2em; border-bottom: 1px solid #d5d9e0 }
 p { color: #4a5363; margin: 0.4em 0 0.8em }
 img, video { max-width: 100% }
-table { border-collapse: collapse; border: 0 }
+table { border-collapse: collapse; border: 0; width: 100% }
 th, td { border: 0; border-bottom: 1px solid #e8eaee; padding: 0.2em 1.4em 0.2em 0;
          text-align: left; vertical-align: top; font-variant-numeric: tabular-nums }
 """
@@ -41,7 +41,7 @@ th, td { border: 0; border-bottom: 1px solid #e8eaee; padding: 0.2em 1.4em 0.2em
 # %% ../../nbs/api/views/report.ipynb #acfdc66a
 def figure_html(figure: "Figure", description: str) -> str:
     """A figure as an image that is part of the page."""
-    source, width = data_url(png(figure, 130), "image/png"), round(100 * figure.get_figwidth())
+    source, width = data_url(png(figure, 160), "image/png"), round(130 * figure.get_figwidth())
     return f'<img alt="{html.escape(description)}" width="{width}" src="{source}">'
 
 
@@ -49,10 +49,11 @@ def table_html(table: pd.DataFrame, header: bool = True) -> str:
     """A table in which all text stays text."""
 
     def cell(value: Any) -> str:
-        text = f"{value:,.3f}" if isinstance(value, float) else str(value)
+        digits = isinstance(value, float) and (3 if abs(value) < 10 else 1)
+        text = f"{value:,.{digits}f}" if digits else str(value)
         return html.escape(f"{value:,}" if isinstance(value, int) else text)
 
-    head = "".join(f"<th>{cell(name)}</th>" for name in ["", *table.columns]) if header else ""
+    head = "".join(f"<th>{cell(label_of(x))}</th>" for x in ["", *table.columns]) if header else ""
     rows = [
         f"<th>{cell(name)}</th>" + "".join(f"<td>{cell(value)}</td>" for value in values)
         for name, *values in table.itertuples()
@@ -108,6 +109,7 @@ def write_report(
         raise ValueError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     title = f"{type(policy.learner).__name__} on {env!r}"
     note = "Training episodes are on the curriculum's levels, which may be harder than random ones."
+    note += " Results on random and on named levels are from evaluations."
     try:
         pictures = _levels(env, policy, named, buffer)
     except RenderError as error:

@@ -18,8 +18,9 @@ from ...utils.pictures import PAGE_WIDTH, new_figure
 from ..curves import plot_curves
 from ..plots.level_numbers import level_numbers, plot_level_numbers
 from ..widgets.controls import View, step_slider
-from ..widgets.galleries import Gallery, gallery_layout
+from ..widgets.galleries import Contents, Gallery, gallery_layout
 from ..widgets.registry import Subject, register_view
+from ..widgets.selection import Selection
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,19 +57,22 @@ def plot_level_scores(table: pd.DataFrame, *, top: float = 0.1, ax: Any = None) 
 
 # %% ../../../nbs/api/views/methods/curricula.ipynb #abf943a2
 CURVES = {
-    "learnability": {"buffer": "buffer_learnability_before", "random": "sampled_learnability_mean"},
-    "success": {"buffer": "buffer_success_before", "random": "sampled_success_mean"},
-    "mean buffer score": {"buffer": "buffer_score"},
-    "return in training": {"training": "episode_return"},
+    "learnability": ["buffer_learnability_before", "sampled_learnability_mean"],
+    "success rate": ["buffer_success_before", "sampled_success_mean"],
+    "mean buffer score": ["buffer_score"],
+    "return in training": ["episode_return"],
 }
 
 
 def plot_refresh(buffer: Buffer, step: int, metrics: pd.DataFrame) -> "Figure":
     """The top of a buffer, above the curriculum's curves with `step` marked."""
     filled = set(metrics.columns[metrics.notna().any()])
-    panels = [(title, x) for title, x in CURVES.items() if filled.issuperset(x.values())][:2]
+    panels = [(title, x) for title, x in CURVES.items() if filled.issuperset(x)][:2]
     drawable = buffer.levels.env.has("render")
-    down, across, height = gallery_layout(buffer.levels) if drawable else (1, 1, 3.4)
+    down, across, height = (1, 1, 3.4)
+    if drawable:
+        first = buffer.levels.env.render_level(buffer.levels.level(0))
+        down, across, height = gallery_layout(first, min(len(buffer.levels), 12))
     figure = new_figure(PAGE_WIDTH, height + 2 * bool(panels))
     parts: Any = figure.subfigures(2, height_ratios=(height, 2 if panels else 0.01))
     above, below = parts
@@ -81,24 +85,24 @@ def plot_refresh(buffer: Buffer, step: int, metrics: pd.DataFrame) -> "Figure":
         plot_level_numbers(buffer, ax=above.subplots())
     for number, (title, lines) in enumerate(panels, 1):
         axis = below.add_subplot(1, len(panels), number)
-        plot_curves(metrics, [list(lines.values())], ax=axis)
-        if legend := axis.get_legend():
-            for text, label in zip(legend.get_texts(), lines, strict=True):
-                text.set_text(label)
+        plot_curves(metrics, [lines], ax=axis)
         axis.axvline(step, color="0.5", linewidth=1)
         axis.set_ylabel(title)
     return figure
 
 
-def curriculum_view(history: Mapping[int, Buffer], metrics: pd.DataFrame) -> View:
+def curriculum_view(
+    selection: Selection, history: Mapping[int, Buffer], metrics: pd.DataFrame
+) -> View:
     """A slider over a run's buffer history, which holds a buffer by step."""
 
-    def contents(step: int) -> tuple[LevelSet, "Figure"]:
+    def contents(step: int) -> Contents:
         top = history[step].levels[:12]
         names = [f"rank {rank + 1} at step {step:,}" for rank in range(len(top))]
-        return LevelSet(top.env, top.arrays, names), plot_refresh(history[step], step, metrics)
+        figure = plot_refresh(history[step], step, metrics)
+        return Contents(LevelSet(top.env, top.arrays, names), [0] * len(top), figure)
 
-    return Gallery(contents, step=step_slider(list(history)))
+    return Gallery(contents, selection, step=step_slider(list(history)))
 
 
 def _has_curriculum(subject: Subject) -> bool:
@@ -108,4 +112,4 @@ def _has_curriculum(subject: Subject) -> bool:
 
 @register_view("curriculum", fits=_has_curriculum, order=30)
 def _curriculum_tab(subject: Subject, levels: LevelSet, **options: Any) -> View:
-    return curriculum_view(subject.buffer_history, subject.metrics)
+    return curriculum_view(subject.selection, subject.buffer_history, subject.metrics)

@@ -28,6 +28,7 @@ from ..player.video import MOST_SHOWN, Video
 from ..widgets.controls import View, checkbox, menu
 from ..widgets.episode import EpisodeView
 from ..widgets.registry import Subject, register_view
+from ..widgets.selection import Selection
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -137,12 +138,13 @@ def plot_latents(frames: Mapping[str, np.ndarray], frame: int, ax: Any = None) -
     return picture_grid(images, [x.replace(" after", "\nafter") for x in frames], ax=ax)
 
 # %% ../../../nbs/api/views/methods/world_models.ipynb #9c5f8aeb
-def latents_view(env: Env, policy: Policy, levels: LevelSet, **options: Any) -> View:
-    """A slider over episodes, and a box for each part of the model's state."""
-    learner, kept = model_learner(policy, env)[0], dict[str, Any]()
-    parts = list(learner.model(policy.state).blank(1))
+def latents_view(selection: Selection) -> View:
+    """The selected step, and a box for each part of the model's state."""
+    env, kept = selection.env, dict[str, Any]()
+    learner = model_learner(selection.policy, env)[0]
+    parts = list(learner.model(selection.policy.state).blank(1))
 
-    def draw(episode: Trajectory, step: int, context: int, **ticked: bool) -> "Figure":
+    def draw(policy: Policy, episode: Trajectory, step: int, context: int, **ticked: bool) -> Any:
         frozen = "".join(name for name in parts if ticked[f"freeze_{name}"])
         if kept.get("episode") is not episode or kept["asked"] != (frozen, context):
             frames = latent_frames(env, policy, episode, frozen, context)
@@ -151,9 +153,7 @@ def latents_view(env: Env, policy: Policy, levels: LevelSet, **options: Any) -> 
 
     boxes = {f"freeze_{name}": checkbox(name != "x") for name in parts}
     context = menu([1, 2, 5, 10, 20], value=5)
-    return EpisodeView(
-        draw, env, policy, levels, {"frames": False} | options, context=context, **boxes
-    )
+    return EpisodeView(draw, selection, context=context, **boxes)
 
 
 def _fits(subject: Subject) -> bool:
@@ -164,4 +164,4 @@ def _fits(subject: Subject) -> bool:
 
 @register_view("latents", fits=_fits, order=80)
 def _tab(subject: Subject, levels: LevelSet, **options: Any) -> View:
-    return latents_view(subject.env, subject.policy, levels, **options)
+    return latents_view(subject.selection)

@@ -7,13 +7,16 @@ __all__ = ['STYLE', 'SCRIPT']
 
 # %% ../../../nbs/api/views/player/script.ipynb #a9d33ffc
 STYLE = """
-.rlnb-player { font: 13px/1.4 system-ui, sans-serif; max-width: 920px; width: 100% }
+.rlnb-player { font: 14px/1.4 system-ui, sans-serif; max-width: 920px; width: 100% }
 .rlnb-player * { box-sizing: border-box }
 .rlnb-player .rl-row { display: flex; flex-wrap: wrap; gap: 6px 18px; margin: 6px 0 }
 .rlnb-player .rl-controls { align-items: center; gap: 6px 10px }
 .rlnb-player .rl-pane { flex: 1 1 210px; min-width: 0 }
 .rlnb-player .rl-bars { flex: 1 1 200px; max-width: 360px; min-width: 0 }
-.rlnb-player .rl-note { opacity: 0.75 }
+.rlnb-player .rl-note { opacity: 0.85 }
+.rlnb-player .rl-marks { position: relative; height: 14px }
+.rlnb-player .rl-marks > button { position: absolute; padding: 0; border: 0; background: none;
+  color: #CC79A7; line-height: 14px; transform: translateX(-50%) }
 .rlnb-player canvas { display: block; width: 100% }
 .rlnb-player input { flex: 1 1 120px; min-width: 0; accent-color: #0072B2 }
 .rlnb-player button, .rlnb-player select { font: inherit; color: inherit; background: #8882;
@@ -101,8 +104,12 @@ function bars(parent, table) {
     }
   };
 }
-function curve(parent, name, numbers, [low, high], last, color, seek) {
+function curve(parent, name, numbers, [low, high], last, color, seek, marked) {
   const label = add(parent, "div", `rl-${name}`), place = (x) => (high - x) / (high - low);
+  const marks = marked.length && add(parent, "div", "rl-marks");
+  marked.forEach((t, rank) => Object.assign(add(marks, "button", "", "▼"), {
+    title: `Surprise ${rank + 1}, at step ${t}`, onclick: () => seek(t),
+    style: `left: ${100 * (t + 0.5) / last}%; z-index: ${9 - rank}` }));
   const viewBox = `0 -0.08 ${last} 1.16`;
   const svg = shape(parent, "svg", { viewBox, preserveAspectRatio: "none", "aria-hidden": true });
   const line = (points, stroke, width) => shape(svg, "polyline", {
@@ -132,7 +139,8 @@ function pane(parent, clip, clips, last, seek) {
   for (const table of clip.tables) parts.push(bars(row, table));
   for (const [name, color] of [["value", GREEN], ["reward", BLUE]]) {
     const limits = range(clips.flatMap((each) => each[name] ?? []));
-    if (clip[name]) parts.push(curve(box, name, clip[name], limits, last, color, seek));
+    const marked = name === "value" && clip.surprises || [];
+    if (clip[name]) parts.push(curve(box, name, clip[name], limits, last, color, seek, marked));
   }
   return (t) => parts.forEach((show) => show(Math.min(t, clip.reward.length)));
 }
@@ -142,7 +150,7 @@ function pane(parent, clip, clips, last, seek) {
 SCRIPT = (
     _PARTS
     + """
-function mount(root, data) {
+function mount(root, data, stopped = () => {}) {
   root.replaceChildren();
   root.dataset.lmSuppressShortcuts = "true";
   const controls = add(root, "div", "rl-row rl-controls");
@@ -153,7 +161,7 @@ function mount(root, data) {
   const panes = add(root, "div", "rl-row"), key = add(root, "div", "rl-row");
   data.episodes.forEach((episode, n) => menu.add(new Option(episode.title, n)));
   for (const n of [2, 6, 15, 30, 60]) speed.add(new Option(`${n} steps/s`, n));
-  menu.disabled = data.episodes.length === 1;
+  menu.hidden = data.episodes.length === 1;
   play.style.width = "4.6em";
   for (const [color, name] of data.key) {
     const entry = add(key, "span");
@@ -174,28 +182,29 @@ function mount(root, data) {
     play.textContent = "Pause";
     timer = setInterval(() => {
       show(step + 1);
-      if (step === last || !root.isConnected) pause();
+      if (step === last || !root.getClientRects().length) seek(step);  // Or it is out of sight.
     }, 1000 / speed.value);
   }
-  const seek = (t) => { pause(); show(t); };
+  const seek = (t) => { pause(); show(t); stopped(step); };
   function open(number, t) {
     const { clips } = data.episodes[menu.value = number];
     slider.max = last = Math.max(...clips.map((clip) => clip.reward.length));
     speed.value = last <= 100 ? 6 : last <= 300 ? 15 : 30;
     panes.replaceChildren();
     shows = clips.map((clip) => pane(panes, clip, clips, last, seek));
-    seek(t);
+    pause();
+    show(t);
   }
   if (data.moments.length) {
-    const list = Object.assign(add(root, "details"), { open: data.starts_at_moment });
+    const list = add(root, "details");
     add(list, "summary", "", "The moments that surprised the critic most");
     add(list, "div", "rl-note", "TD error = reward + γ × next value − value. It is positive where "
       + "things went better than expected. Values include any exploration bonus, and these "
       + "rewards do not. Click a moment to open it.");
     for (const [number, t, text] of data.moments)
-      add(list, "button", "rl-moment", text).onclick = () => open(number, t);
+      add(list, "button", "rl-moment", text).onclick = () => { open(number, t); stopped(t); };
   }
-  play.onclick = () => timer ? pause() : start();
+  play.onclick = () => timer ? seek(step) : start();
   slider.oninput = () => seek(Number(slider.value));
   slider.onkeydown = (event) => {  // JupyterLab cancels what these keys do by default.
     const to = { ArrowLeft: step - 1, ArrowRight: step + 1, Home: 0, End: last }[event.key];
@@ -206,7 +215,8 @@ function mount(root, data) {
   };
   speed.onchange = () => timer && start();
   menu.onchange = () => open(Number(menu.value), 0);
-  open(...data.starts_at_moment && data.moments[0] || [0, 0]);
+  open(0, 0);
+  return (t) => { pause(); show(t); };
 }
 """
 )

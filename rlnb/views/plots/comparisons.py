@@ -18,7 +18,8 @@ from ...analysis.averages import smoothed
 from ...analysis.statistics import Estimate
 from ...core.options import checked
 from ...utils.errors import suggest
-from ..curves import COLORS
+from ...utils.pictures import new_figure
+from ..curves import COLORS, label_of, label_steps, panel_grid, tidy
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -75,7 +76,7 @@ class Style:
     ) -> None:
         from matplotlib.colors import is_color_like
 
-        self.names = list(dict.fromkeys(names))
+        self.names, self._columns = list(dict.fromkeys(names)), texts
         self.smooth: int = checked("smooth", smooth, int | None, low=1) or 1
         self.keys: dict[str, Any] = {}
         """By name, the artist that stands for it in the legend."""
@@ -110,14 +111,17 @@ class Style:
 
     def label_axes(self, ax: Any, x: str, y: str, prefixes: tuple[str, str] = ("", "")) -> None:
         """Names both axes."""
-        from matplotlib.ticker import EngFormatter
-
-        across, up = self.text(x, prefixes[0]), self.text(y, prefixes[1], 30)
+        x_name, y_name = (
+            label_of(name)
+            if name in self._columns and not self._labels.keys() & {name, p + name}
+            else name
+            for name, p in zip((x, y), prefixes, strict=True)
+        )
+        across, up = self.text(x_name, prefixes[0], 38), self.text(y_name, prefixes[1], 26)
+        label_steps(ax, x)
         ax.set_xlabel(across[0], **across[1])
         ax.set_ylabel(up[0], **up[1])
-        ax.spines[["top", "right"]].set_visible(False)
-        if x in ("step", "total_steps"):
-            ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+        tidy(ax)
 
     def label_rows(self, ax: Any, names: Sequence[str]) -> None:
         """Names the rows 0, 1, ... from the top down."""
@@ -135,7 +139,7 @@ class Style:
             return figure
         texts = [self.text(name, width=40) for name in names]
         entries = [self.keys[name] for name in names], ["-"] * len(names)
-        look: dict[str, Any] = {"fontsize": 8, "frameon": False, "handletextpad": 0.4}
+        look: dict[str, Any] = {"fontsize": 9, "frameon": False, "handletextpad": 0.4}
         if own_figure:
             look |= {"loc": "outside lower center"}
         else:
@@ -156,11 +160,11 @@ class Style:
         return figure
 
 # %% ../../../nbs/api/views/plots/comparisons.ipynb #d06c001b
-def axes_for(figure: "Figure | None", ax: Any, rows: int, columns: int) -> np.ndarray:
-    """Axes [rows, columns]: new ones in `figure`, or without one, the user's `ax`."""
+def axes_for(ax: Any, rows: int, columns: int, height: float = 2.5) -> np.ndarray:
+    """Axes [rows, columns]: the user's `ax`, or with None new ones, each `height` inches high."""
     if not columns:
         raise ValueError("kind names no panel.")
-    axes = np.ravel(ax if figure is None else figure.subplots(rows, columns))
+    axes = np.ravel(panel_grid(new_figure(1, 1), columns, rows, height) if ax is None else ax)
     if len(axes) < (panels := rows * columns):
         raise ValueError(
             f"{panels} panels need as many axes, and ax has {len(axes)}. Choose a kind."

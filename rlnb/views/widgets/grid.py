@@ -40,7 +40,7 @@ function render({ model, el }) {
   document.addEventListener("click", beforeClick, true);
 
   function draw() {
-    const [height, width] = size(), colors = model.get("colors"), agent = [];
+    const [height, width] = size(), colors = model.get("colors");
     svg.setAttribute("viewBox", `-0.3 -0.3 ${width + 0.6} ${height + 0.6}`);
     svg.style.maxHeight = "480px";
     svg.replaceChildren();
@@ -48,16 +48,20 @@ function render({ model, el }) {
     model.get("rows").forEach((row, y) => [...row].forEach((mark, x) => {
       square([y, x], { fill: colors[mark] ?? colors["."], stroke: "#8886", "stroke-width": 0.03,
                        "data-cell": `${y},${x}`, "data-mark": mark });
-      if (">v<^".includes(mark)) agent.push(x + 0.5, y + 0.5, 90 * ">v<^".indexOf(mark));
     }));
     model.get("paths").forEach((path, number) => add(svg, "polyline", {
       points: path.map(([y, x]) => `${x + 0.5},${y + 0.5}`).join(" "), fill: "none",
       stroke: "#0072B2", "stroke-linejoin": "round", "stroke-linecap": "round",
       "stroke-width": number ? 0.4 : 0.1, opacity: number ? 0.04 : 1, "pointer-events": "none",
     }));
-    add(svg, "polygon", { points: "0.44,0 -0.36,0.4 -0.36,-0.4", fill: colors.agent,
-      transform: `translate(${agent[0]} ${agent[1]}) rotate(${agent[2]})`,
-      "pointer-events": "none" });
+    for (const [y, x, failed] of model.get("ends")) add(svg, "path", {
+      d: failed ? "M-.16-.16l.32.32m0-.32l-.32.32" : "M-.16,0a.16.16 0 1 0 0-.001",
+      transform: `translate(${x + 0.5} ${y + 0.5})`, fill: "none", stroke: "#CC3388",
+      "stroke-width": 0.07, "pointer-events": "none" });
+    model.get("poses").forEach(([y, x, degrees], later) => add(svg, "polygon", {
+      points: "0.44,0 -0.36,0.32 -0.2,0 -0.36,-0.32", fill: later ? "none" : colors.agent,
+      stroke: colors.agent, "stroke-width": 0.06, "pointer-events": "none",
+      transform: `translate(${x + 0.5} ${y + 0.5}) rotate(${degrees})` }));
     if (cursor) square(cursor, { fill: "none", stroke: "#E69F00", "stroke-width": 0.12 });
     stroke?.forEach(preview);
   }
@@ -117,6 +121,8 @@ def _widget_class() -> Any:
         colors = traitlets.Dict({k: f"rgb{x}" for k, x in MARKS.items()}).tag(sync=True)
         rows: Any = traitlets.List(["."]).tag(sync=True)
         paths: Any = traitlets.List().tag(sync=True)
+        ends: Any = traitlets.List().tag(sync=True)
+        poses: Any = traitlets.List().tag(sync=True)
         revision = traitlets.Int().tag(sync=True)
 
     return Board

@@ -12,16 +12,14 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
-import pandas as pd
-
 from ...utils.interrupts import ipython_shell, uninterrupted
 from ...utils.status import warn
-from ..plots.live import curves_html, curves_png, recent_results, short
+from ..plots.live import Watched, curves_html, curves_png, results_text, short
 
 # %% ../../../nbs/api/views/widgets/progress_bar.ipynb #d8e6a0a8
 def notebook_shell() -> Any:
@@ -74,9 +72,6 @@ def curves_on_show(run: Any) -> bool:
     return _drawn_in.get(run) == _place(run.step)
 
 # %% ../../../nbs/api/views/widgets/progress_bar.ipynb #9049cadb
-_RESULTS = {"episode_return": "return", "success": "success"}
-
-
 class ProgressBar:
     """Shows the step, the time left, the latest results, and what the run is busy with."""
 
@@ -87,7 +82,7 @@ class ProgressBar:
         show: bool = True,
         *,
         until: int | None = None,
-        metrics: Callable[[], pd.DataFrame] | None = None,
+        metrics: Callable[[], Watched] | None = None,
         run: object = None,
     ) -> None:
         self._first, self._step, self._budget = step, step, budget
@@ -95,8 +90,7 @@ class ProgressBar:
         self._show = show and step < self._until
         self._began = self._said = self._moved = self._curves_due = time.perf_counter()
         self._compiling, self._worked, self._activity = 0.0, 0.0, ""
-        self._results: dict[str, str] = {}
-        self._results_due = self._began
+        self._results, self._results_due = "", self._began
         self._draws = deque([-math.inf] * 10, 10)
         self._line, self._curves, self._target = _Output(), _Output(), "nothing"
         self._bar: Any = None
@@ -138,23 +132,18 @@ class ProgressBar:
             if self._target == "terminal":
                 self._bar.close()
 
-    def _finish(self, metrics: pd.DataFrame) -> None:
-        self._note(recent_results(metrics))
+    def _finish(self, metrics: Watched) -> None:
+        self._results = results_text(metrics)
         self._draw(last=True)
         self._curves.show(curves_html(metrics), "<Training curves>", curves_png(metrics))
         if self._run is not None:
             _drawn_in[self._run] = _place(self._step)
 
-    def _note(self, results: Mapping[str, float]) -> None:
-        for column, name in _RESULTS.items():
-            if column in results:
-                self._results[name] = f"{name} {short(results[column])}"
-
     def _read_results(self, last: bool = False) -> None:
         """Notes where the curves end, in 2% of the time at most."""
         due = (now := time.perf_counter()) >= self._results_due or last
         if due and self._metrics and self._step > self._first and self._target != "nothing":
-            self._note(recent_results(self._metrics()))
+            self._results = results_text(self._metrics())
             self._results_due = now + max(self._pause, 50 * (time.perf_counter() - now))
 
     @property
@@ -170,7 +159,7 @@ class ProgressBar:
             parts.append(f"in {duration(time.perf_counter() - self._began)}")
         elif pace and self._step < self._until:
             parts.append(f"{duration((self._until - self._step) / pace)} left")
-        parts += [self._activity, *self._results.values(), f"{short(pace)} steps/s" if pace else ""]
+        parts += [self._activity, self._results, f"{short(pace)} steps/s" if pace else ""]
         return ", ".join(filter(None, parts))
 
     def _draw(self, last: bool = False) -> None:
@@ -210,7 +199,7 @@ class ProgressBar:
             self._read_results(last=True)
             print(self._text(last=step >= self._until), file=sys.stderr, flush=True)
         if self._target == "notebook" and self._metrics and now >= self._curves_due:
-            self._note(recent_results(metrics := self._metrics()))
+            self._results = results_text(metrics := self._metrics())
             self._draw()
             # The curves grow into room that is left for them, and fill an eighth of it at least.
             room = self._until / 8 ** int(math.log(max(1, self._until / step), 8))

@@ -21,8 +21,9 @@ from ...envs.grids.maze import Maze
 from ...envs.levels import LevelSet
 from ...envs.wrappers import innermost
 from ..plots.heatmaps import moves_of, plot_map
-from .controls import View, menu, step_slider
-from .registry import Policies, Subject, register_view
+from .controls import View, menu
+from .registry import Subject, register_view
+from .selection import Selection
 
 DIRECTIONS = ("east", "south", "west", "north")
 
@@ -83,49 +84,45 @@ def task_numbers(env: Env, levels: LevelSet, tasks: LevelSet) -> dict[str, int]:
     }
 
 # %% ../../../nbs/api/views/widgets/values.ipynb #72165685
-def values_view(
-    env: Env,
-    policies: Policies,
-    levels: LevelSet,
-    tasks: LevelSet | None = None,
-    head: int | None = None,
-) -> View:
-    """Maps by level, head, direction, action, key and door, and saved step.
+def values_view(selection: Selection, tasks: LevelSet | None = None) -> View:
+    """Maps of the selected level and agent, by head, direction, action, and key and door.
 
-    Head n was trained on level n of `tasks`. The head on show follows the level, unless a `head`
-    is given.
+    Head n was trained on level n of `tasks`. The head on show follows the level, unless the
+    selection has a `head`.
     """
-    newest = policies[max(policies)]()
+    env, newest, head = selection.env, selection.policy, selection.options.get("head")
     learner, stages = newest.learner, menu([("", ("none", "none"))])
     heads = range(getattr(learner, "heads", 1)) if learner.has_heads else [None]
     remembers = not learner.has_heads and newest.initial_memory(1) is not None
     trained = dict[int | None, str](enumerate(tasks.names) if tasks and learner.has_heads else ())
-    own_heads = task_numbers(env, levels, tasks) if tasks and trained else {}
     labels = [f"{head}: {trained[head]}" if head in trained else str(head) for head in heads]
-    head_menu, shown = menu(list(zip(labels, heads, strict=True))), dict[str, str]()
+    head_menu, shown = menu(list(zip(labels, heads, strict=True))), dict[str, LevelSet]()
     follows = head is None or head < 0
     head_menu.value = heads[0] if follows else head
 
-    @lru_cache(8)
-    def poses_of(level: str) -> Poses:
-        return reachable_poses(env, levels[level])
+    poses_of = lru_cache(8)(lambda level: reachable_poses(env, level))
+
+    def own_head(level: LevelSet, otherwise: int | None = None) -> int | None:
+        numbers = task_numbers(env, level, tasks) if tasks and trained else {}
+        return numbers.get(level.names[0], otherwise)
 
     @lru_cache(64)
-    def mapped(level: str, head: int | None, step: int) -> GridMap:
-        grid = value_map(env, policies[step](), levels[level], head=head)
+    def mapped(level: LevelSet, head: int | None, step: int) -> GridMap:
+        grid = value_map(env, selection.policies[step](), level, head=head)
         if head in trained:
-            whose = "this level" if own_heads.get(level) == head else "another level"
+            whose = "this level" if own_head(level) == head else "another level"
             said = f"Head {head}, trained on {trained[head]} ({whose})."
             grid = dataclasses.replace(grid, note=grid.note.replace(f"Head {head}.", said))
         return with_optimality(grid, poses_of(level), learner.gamma, remembers)
 
-    def exact(level: str) -> np.ndarray | None:
+    def exact(level: LevelSet) -> np.ndarray | None:
         poses = poses_of(level)
         return value_iteration(poses, learner.gamma) if poses.timeless else None
 
-    def draw(level: str, direction: int, action: int, saved_step: int, **_: Any) -> Any:
-        if follows and shown.get("level") != level:
-            shown["level"], head_menu.value = level, own_heads.get(level, head_menu.value)
+    def draw(direction: int, action: int, saved_step: int, **_: Any) -> Any:
+        level = selection.level
+        if follows and shown.get("level") is not level:
+            shown["level"], head_menu.value = level, own_head(level, head_menu.value)
         grid = mapped(level, head_menu.value, saved_step)
         pairs = list(dict.fromkeys(zip(grid.table["key"], grid.table["door"], strict=True)))
         if pairs != [pair for _, pair in stages.options]:
@@ -135,18 +132,20 @@ def values_view(
         grid = grid if direction < 0 else facing(grid, direction)
         return plot_map(grid, key=stages.value[0], door=stages.value[1])
 
-    first = mapped(levels.names[0], own_heads.get(levels.names[0], heads[0]), max(policies)).table
+    level, agent = selection.level, selection["saved_step"]
+    first = mapped(level, own_head(level, heads[0]), agent.value).table
     actions = range(first.columns.str.fullmatch(r"q\d+").sum())
     if (first["key"] != "none").any() or getattr(env.action_space, "n", 0) > 3:
         stages.options = [*stages.options, ("", None)]  # Shown, and filled by the first drawing.
     return View(
         draw,
-        level=menu(levels.names),
+        selection,
+        level=selection["level"],
         head=head_menu,
         direction=menu([("all", -1), *((name, n) for n, name in enumerate(DIRECTIONS))]),
         action=menu([("best", -1), *((str(n), n) for n in actions)]),
         stage=stages,
-        saved_step=step_slider(sorted(policies)),
+        saved_step=agent,
     )
 
 
@@ -157,5 +156,4 @@ def _fits(subject: Subject) -> bool:
 
 @register_view("values", fits=_fits, order=50)
 def _tab(subject: Subject, levels: LevelSet, **options: Any) -> View:
-    tasks = subject.curriculum.tasks
-    return values_view(subject.env, subject.policies, levels, tasks, options.get("head"))
+    return values_view(subject.selection, subject.curriculum.tasks)

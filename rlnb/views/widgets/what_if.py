@@ -6,6 +6,7 @@
 __all__ = ['Futures', 'summarize', 'plot_futures', 'WhatIf']
 
 # %% ../../../nbs/api/views/widgets/what_if.ipynb #3e545d15
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -29,11 +30,21 @@ from ...utils.pictures import PAGE_WIDTH, add_key, new_figure
 from ...utils.trees import take
 from ..curves import COLORS
 from ..player.player import Clip, Player
-from ..plots.steps import action_labels, action_names, color_key, line_mark, scene
+from rlnb.views.plots.steps import (
+    action_labels,
+    action_names,
+    action_text,
+    color_key,
+    ending,
+    line_mark,
+    outcome,
+    scene,
+)
 from .controls import button, checkbox, menu
 from .episode import EpisodeView
 from .player_tabs import new_screen
 from .registry import Subject, register_view
+from .selection import Selection
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,25 +62,25 @@ def _mean(numbers: Sequence[float]) -> Estimate:
 
 
 def summarize(futures: Sequence[Trajectory]) -> str:
-    """The success rate, the mean return and the mean length of some futures, in words."""
+    """The success rate, the mean return and length, and the endings of some futures, in words."""
     lines, returns = [], _mean([x.episode_return for x in futures])
     if chance := chance_of_success(futures):
         lines.append("success {:.0%} ({:.0%} to {:.0%})".format(*chance))
     lines.append("return {:.3g} ({:.3g} to {:.3g})".format(*returns))
-    cut = sum(not x.steps.ended[-1] for x in futures)
-    steps = f"mean length {np.mean([len(x) for x in futures]):.0f}"
-    return "\n".join([*lines, steps + f", {cut} cut short" * bool(cut)])
+    others = Counter(ending(x) for x in futures if not x.success).most_common(2)
+    lines.append(f"mean length {np.mean([len(x) for x in futures]):.0f}")
+    return "\n".join([*lines, ", ".join(f"{count} {words}" for words, count in others)])
 
 
-def _plot_paths(env: Env, futures: Sequence[Trajectory], color: str, ax: Any) -> None:
+def _plot_paths(env: Env, states: Sequence[Any], ax: Any, **style: Any) -> None:
     """On a grid's picture. A maze's has a border of one cell."""
     border = int(isinstance(innermost(env), Maze))
-    rows = grid_state(take(futures[0].states, 0)).level.size[0] + 2 * border
+    rows = grid_state(take(states[0], 0)).level.size[0] + 2 * border
     tile = len(ax.images[0].get_array()) / rows
-    shifts = np.random.default_rng(0).uniform(-0.25, 0.25, (len(futures), 2))
-    for future, shift in zip(futures, shifts, strict=True):
-        y, x = ((grid_state(future.states).position + shift + border + 0.5) * tile - 0.5).T
-        ax.plot(x, y, color=color, alpha=0.35, linewidth=1)
+    shifts = np.random.default_rng(0).uniform(-0.25, 0.25, (len(states), 2)) * (len(states) > 1)
+    for path, shift in zip(states, shifts, strict=True):
+        y, x = ((grid_state(path).position + shift + border + 0.5) * tile - 0.5).T
+        ax.plot(x, y, **style)
 
 # %% ../../../nbs/api/views/widgets/what_if.ipynb #250a6ec3
 def plot_futures(env: Env, episode: Trajectory, step: int, futures: Futures) -> "Figure":
@@ -78,7 +89,10 @@ def plot_futures(env: Env, episode: Trajectory, step: int, futures: Futures) -> 
     columns, key = range(len(futures)), {}
     top = [f"scene {n * on_grid}" for n in columns]
     layout: Any = [top] * bool(frame) + [[f"returns {n}" for n in columns]]
-    figure = new_figure(PAGE_WIDTH, 6.2 if frame else 3.6)
+    figure = new_figure(PAGE_WIDTH, 7 if frame else 4.2)
+    taken = f"At step {step} the agent took {action_text(env, episode, step)}."
+    figure.suptitle(f"{taken}\nThe episode: {outcome(episode)}.", fontsize=10, parse_math=False)
+    went: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1.3}
     axes = figure.subplot_mosaic(layout, height_ratios=(7, 4)[-len(layout) :])
     if frame is not None:
         for name in set(top):
@@ -91,6 +105,8 @@ def plot_futures(env: Env, episode: Trajectory, step: int, futures: Futures) -> 
             earned = np.r_[0, future.steps.reward.cumsum()]
             ax.plot(step + np.arange(len(earned)), earned, color=color, alpha=0.3, linewidth=1)
             ax.plot(step + len(future), earned[-1], ".", color=color, alpha=0.6)
+        rest = np.r_[0, episode.steps.reward[step:].cumsum()]
+        ax.plot(step + np.arange(len(rest)), rest, marker="x", markevery=[-1], **went)
         key["a future, changed" if n else "a future, as it is"] = line_mark(color)
         ax.set_title(f"{name}\n{summarize(group)}", fontsize=10, parse_math=False)
         ax.set(xlabel="step", ylabel="" if n else "return from there")
@@ -101,12 +117,14 @@ def plot_futures(env: Env, episode: Trajectory, step: int, futures: Futures) -> 
             ax.sharey(axes["returns 0"])
             ax.autoscale()
         if frame and on_grid:
-            _plot_paths(env, group, color, axes[top[n]])
+            paths, picture = [x.states for x in group], axes[top[n]]
+            _plot_paths(env, paths, picture, color=color, alpha=0.35, linewidth=1)
+            _plot_paths(env, [take(episode.states, slice(step, None))], picture, **went)
     caption = (
         f"There are {len(group)} futures in a set, and a dot marks the end of each. Brackets hold "
         "95% intervals. After the step of the fork, the agent chooses every action."
     )
-    add_key(figure, caption, key | color_key(env))
+    add_key(figure, caption, key | {"what happened": line_mark("black")} | color_key(env))
     return figure
 
 # %% ../../../nbs/api/views/widgets/what_if.ipynb #be9e63ec
@@ -125,22 +143,21 @@ def _changes(space: Any, names: Sequence[str]) -> list[tuple[str, Any]]:
 
 # %% ../../../nbs/api/views/widgets/what_if.ipynb #b6d32270
 class WhatIf(EpisodeView):
-    """Forks an episode at any step. `futures` has each set of futures on show, by its name.
-
-    `options` are those of `rollout`.
-    """
+    """Forks the selected episode and step. `futures` has each set of futures, by its name."""
 
     shows_the_end = False
 
-    def __init__(self, env: Env, policy: Policy, levels: LevelSet, **options: Any) -> None:
-        self._env, self._policy, self._options = env, policy, options
+    def __init__(self, selection: Selection) -> None:
+        self._env = env = selection.env
         self._count, self._screen = 16 if env.costly_frames else 64, new_screen()
         self._fork = lru_cache(8)(self._play)
         self._changes = _changes(env.action_space, action_names(env))
         actions = [("the agent's choice", None), *self._changes]
         controls = {"action": menu(actions, index=min(1, len(self._changes)))}
-        controls |= {} if policy.initial_memory(1) is None else {"wipe_memory": checkbox()}
-        super().__init__(self._plot, env, policy, levels, options, **controls)
+        controls |= (
+            {} if selection.policy.initial_memory(1) is None else {"wipe_memory": checkbox()}
+        )
+        super().__init__(self._plot, selection, **controls)
         self.links.children = [button("Watch four of them", self.watch)]
         self.widget.children += (self._screen,)
 
@@ -151,22 +168,18 @@ class WhatIf(EpisodeView):
         action.flat[change[0]] = change[1]
         return action
 
-    def _play(
-        self, level: str, number: int, step: int, change: Any, wipe: bool, **more: Any
-    ) -> list[Trace]:
-        """The futures of the episode on show. `number` tells it from others in the cache."""
-        action = self._action(step, change)
-        given: dict[str, Any] = self._options | {
-            "action": action,
-            "wipe_memory": wipe,
-            "futures": self._count,
-        }
-        if given.get("max_steps"):  # It counts from the episode's start, and a fork's from `step`.
-            given["max_steps"] -= step
-        given |= {"seed": self._options.get("seed", 0) + number + 1} | more
-        return fork(self._env, self._policy, self.levels[level], self.episode, step, **given)
+    def _play(self, name: Any, step: int, change: Any, wipe: bool, **more: Any) -> list[Trace]:
+        """The futures of the selected episode. Its `name` tells it from others in the cache."""
+        chosen, action = self.selection, self._action(step, change)
+        left = chosen.limit(chosen.level) - step  # A fork's limit counts from `step`.
+        given = chosen.options | {"action": action, "wipe_memory": wipe, "futures": self._count}
+        given["max_steps"] = left if "max_steps" in given else max(left, 1000)
+        given |= {"seed": chosen.seed + chosen["episode"].value + 1} | more
+        return fork(self._env, chosen.policy, chosen.level, chosen.episode, step, **given)
 
-    def _plot(self, episode: Trace, step: int, action: Any, wipe_memory: bool = False) -> "Figure":
+    def _plot(
+        self, policy: Policy, episode: Trace, step: int, action: Any, wipe_memory: bool = False
+    ) -> "Figure":
         env, self._screen.data = self._env, ""
         changes = _changes(env.action_space, action_labels(env, episode))
         if changes != self._changes:  # This level's actions have other meanings.
@@ -175,24 +188,23 @@ class WhatIf(EpisodeView):
             self["action"].value = action
         said = [f"with action “{name}”" for name, change in changes if change == action]
         self._asked = {"as it is": (None, False)}
-        if action is not None and not is_legal(
-            self._policy, episode, step, self._action(step, action)
-        ):
+        if action is not None and not is_legal(policy, episode, step, self._action(step, action)):
             self._asked = {"as it is, since that action is illegal here": (None, False)}
         elif action is not None or wipe_memory:
             self._asked[", ".join(said + ["memory wiped"] * wipe_memory)] = (action, wipe_memory)
-        self._moment = episode.level, self["episode"].value, step
+        self._moment = (self.selection.level, self["episode"].value, self["saved_step"].value), step
         self.futures = {name: self._fork(*self._moment, *x) for name, x in self._asked.items()}
         return plot_futures(env, episode, step, self.futures)
 
     def watch(self) -> Player:
         """Shows four futures of each set side by side in a player, whose step 0 is the fork."""
+        self.catch_up()
         with self.working():
-            columns = []
+            columns, policy = [], self.selection.policy
             for name, futures in self.futures.items():
                 if futures[0].states is None and self.episode.states is not None:
                     futures = self._play(*self._moment, *self._asked[name], futures=4, frames=True)
-                columns.append([Clip(self._env, self._policy, x, name) for x in futures[:4]])
+                columns.append([Clip(self._env, policy, x, name) for x in futures[:4]])
             player = Player(list(zip(*columns, strict=True)))
             self._screen.data = player.data
         return player
@@ -200,4 +212,4 @@ class WhatIf(EpisodeView):
 
 @register_view("what if", order=85)
 def _tab(subject: Subject, levels: LevelSet, **options: Any) -> WhatIf:
-    return WhatIf(subject.env, subject.policy, levels, **options)
+    return WhatIf(subject.selection)

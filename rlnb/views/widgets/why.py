@@ -21,15 +21,17 @@ from ...utils.pictures import PAGE_WIDTH, add_key, new_figure
 from ...utils.trees import concatenate, take
 from ..curves import COLORS
 from rlnb.views.plots.steps import (
-    action_labels,
+    action_text,
     as_drawn,
     color_key,
+    in_own_units,
     input_names,
     observation_picture,
     scene,
 )
 from .episode import EpisodeView
 from .registry import Subject, register_view
+from .selection import EPISODES, Selection
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -73,7 +75,7 @@ def _plot_bars(named: list[tuple[str, float]], most: float, ax: Any) -> None:
 def _named(env: Env, obs: Any, effects: Effects, drawn: int | None) -> list[tuple[str, float]]:
     """Each input with its effect, but for those in the leaf number `drawn`."""
     named = [] if effects.memory is None else [("memory", effects.memory)]
-    leaves, first = jax.tree.leaves(obs), 0
+    leaves, first = jax.tree.leaves(in_own_units(env, obs)), 0
     if drawn is not None and len(leaves) == 1:
         return named
     names = input_names(env)
@@ -82,7 +84,11 @@ def _named(env: Env, obs: Any, effects: Effects, drawn: int | None) -> list[tupl
             input_numbers(leaf.shape), return_index=True, return_counts=True
         )
         for at, size in zip(starts, sizes, strict=True) if n != drawn else ():
-            value = f" = {leaf.flat[at]:.2g}" if size == 1 else f" and {size - 1} more"
+            value = (
+                f" = {round(float(leaf.flat[at]), 4):z.3g}"
+                if size == 1
+                else f" and {size - 1} more"
+            )
             named.append((names[first + at] + value, float(found.flat[at])))
         first += leaf.size
     return named
@@ -117,7 +123,7 @@ def plot_why(env: Env, policy: Policy, episode: Trace, step: int, others: Any) -
             _plot_bars(named[n], most, axes[f"bars {n}"])
         title = f"{effects.measure}: {effects.output:.3g}"
         if effects is found.action and isinstance(env.action_space, gym.Discrete):
-            title = f"action “{action_labels(env, episode)[episode.raw_actions[step]]}”\n{title}"
+            title = f"action {action_text(env, episode, step)}\n{title}"
         title = "how far each input moves the action" if "change" in effects.measure else title
         first = axes[f"{'bars' if picture is None else 'discs'} {n}"]
         first.set_title(title, fontsize=10, parse_math=False)
@@ -127,28 +133,23 @@ def plot_why(env: Env, policy: Policy, episode: Trace, step: int, others: Any) -
 
 # %% ../../../nbs/api/views/widgets/why.ipynb #069bd078
 class Why(EpisodeView):
-    """A slider over episodes, with the effect of each input. `options` are those of `rollout`.
+    """The effect of each input at the selected step.
 
-    The replacements come from the first 200 steps of an episode on each of up to eight `levels`.
+    The replacements come from the first 200 steps of episodes on levels from all over the menu.
     """
 
-    shows_the_end, opens_in = False, ("what if",)
+    shows_the_end = False
 
-    def __init__(self, env: Env, policy: Policy, levels: LevelSet, **options: Any) -> None:
-        rows, given = (
-            np.linspace(0, len(levels) - 1, 8).round().astype(int),
-            options | {"frames": False},
-        )
-        given["max_steps"] = min(200, options.get("max_steps") or 200)
-        played = trace(env, policy, levels[rows], **given)
+    def __init__(self, selection: Selection) -> None:
+        env, levels, options = selection.env, selection.levels, selection.options
+        rows = np.linspace(0, len(levels) - 1, EPISODES if selection.cheap else 8).round()
+        given = options | {"frames": False, "max_steps": min(200, options.get("max_steps", 200))}
+        newest = selection.policies[max(selection.policies)]()
+        played = trace(env, newest, levels[rows.astype(int)], seed=selection.seed, **given)
         others = concatenate([episode.steps.obs for episode in played])
-
-        def draw(episode: Trace, step: int) -> "Figure":
-            return plot_why(env, policy, episode, step, others)
-
-        super().__init__(draw, env, policy, levels, options)
+        super().__init__(lambda *at: plot_why(env, *at, others), selection)
 
 
 @register_view("why", order=86)
 def _tab(subject: Subject, levels: LevelSet, **options: Any) -> Why:
-    return Why(subject.env, subject.policy, levels, **options)
+    return Why(subject.selection)
