@@ -1,11 +1,15 @@
 """rlnb as its users meet it: in JupyterLab, with a mouse and a keyboard."""
 
+import base64
+import io
 import json
 import os
 import re
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 pytest.importorskip("playwright")
 from lab import CHROMIUM, new_page, notebook
@@ -27,13 +31,30 @@ print("went on", run.step - stopped, stopped > 0, run.metrics.step.diff().max())
 EXPLORE = """
 import rlnb
 agent = rlnb.pretrained("maze-sfl")
-agent.explore("hall.txt")
+explorer = agent.explore("hall.txt")
+explorer
 """
 PLAY = """
 hall = rlnb.load_levels("hall.txt")
 player = agent.player(rlnb.LevelSet(hall.env, hall.arrays, ["</script><b>hall"]), greedy=True)
 display(player)
 player.save("player.html")
+"""
+STATES = """
+import numpy as np
+from rlnb.utils.trees import take
+tabs = {x: explorer[x].figure.axes[0].images[0].get_array() for x in ("episode", "what if", "why")}
+level = explorer["failures"].levels[0]
+played = agent.rollout(level, episodes=32)[explorer.selection["episode"].value]
+values = played.steps.extras.value * agent.policy.normalizers.reward_unit
+step = np.abs(played.steps.reward[:-1] + agent.learner.gamma * values[1:] - values[:-1]).argmax()
+state = take(played.states, step)
+truth = dict(state=agent.env.render(state), step=step, place=state.position, won=played.success)
+np.savez("states.npz", **tabs, **truth)
+"""
+SEARCH = """
+env, learner = rlnb.probes.RandomGoal(), learner.replace(lr=0.001)
+rlnb.tune(env, learner, steps=1e10, space={"lr": [0.01, 0.0001]}, trials=2, parallel=2)
 """
 HANDLE = ":is(.noUi-handle, .ui-slider-handle):visible"
 HALL = "name: hall\n.....\n>...G\n.....\n"
@@ -58,8 +79,8 @@ def train_stop_slide_and_draw(lab, folder):
     output = lab.run(2)
     picture = output.locator("img.widget-image:visible")
     first = picture.get_attribute("src")
-    output.locator(HANDLE).press("ArrowRight")
-    expect(output.locator(".widget-readout:visible")).to_have_text("1")
+    output.locator(HANDLE).first.press("ArrowRight")
+    expect(output.locator(".widget-readout:visible").first).to_have_text("1")
     expect(picture).not_to_have_attribute("src", first)
 
     open_tab(output, "Editor")
@@ -133,13 +154,22 @@ def play_in_a_plain_page(lab, folder):
     page.close()
 
 
+def choose(output, name):
+    return output.get_by_label(name, exact=True).filter(visible=True)
+
+
 def fork(lab):
     open_tab(output := lab.output(2), "Episode")
-    output.locator(HANDLE).press("End")
-    expect(output.locator(".widget-readout:visible")).to_have_text("4")
-    output.get_by_role("button", name="Open in What if").click()
+    expect(choose(output, "level")).to_have_value("hall (edited)")  # The drawing is selected.
+    choose(output, "level").select_option("hall")
+    expect(choose(output, "episode")).to_have_value("0: success at step 4")
+    output.locator(HANDLE).first.press("End")
+    expect(output.locator(".widget-readout:visible").first).to_have_text("4")
+    open_tab(output, "What if")
     expect(watch := output.get_by_role("button", name="Watch four of them")).to_be_visible()
-    expect(output.locator(".widget-readout:visible")).to_have_text("3")  # Just before the goal.
+    expect(output.locator(".widget-readout:visible").first).to_have_text(
+        "3"
+    )  # Just before the goal.
     picture = output.locator("img.widget-image:visible")
     before = picture.get_attribute("src")
     output.get_by_label("action").select_option(label="right")
@@ -149,6 +179,63 @@ def fork(lab):
     expect(own).to_contain_text(re.compile("^as it is.*success after 1 step,"))
     expect(own.locator(".rl-taken")).to_contain_text("forward")
     expect(changed.locator(".rl-taken")).to_contain_text("right")
+
+
+def follow_a_failure(lab, folder):
+    """Opens a failure, picks its largest surprise, forks there and asks why."""
+    open_tab(output := lab.output(2), "Failures")
+    expect(choose(output, "among")).to_be_visible()
+    choose(output, "among").select_option(index=1)
+    expect(choose(output, "open")).to_contain_text("level")
+    output.get_by_role("button", name="Open in Surprises").click()
+    expect(player := output.locator(".rlnb-player:visible")).to_contain_text("timed out after")
+    (listed := output.locator("select[size]:visible")).select_option(index=0)
+    level, number, step = re.search(
+        r"in (.+), episode (\d+), step (\d+):", listed.input_value()
+    ).groups()
+    expect(player.get_by_title(f"Surprise 1, at step {step}")).to_be_visible()
+
+    canvases = []
+    for name in ("Surprises", "What if", "Why", "Episode", "Then and now", "Editor"):
+        open_tab(output, name)
+        if name in ("Surprises", "Then and now"):
+            expect(player.locator(".rl-pane")).to_have_count(1 + (name != "Surprises"))
+            expect(player.locator("output")).to_contain_text(f"step {step} of")
+            canvases.append(
+                player.locator(".rl-pane").last.locator("canvas").first.element_handle()
+            )
+        else:
+            expect(output.locator(".widget-readout:visible").first).to_have_text(step)
+        expect(choose(output, "level")).to_have_value(level)
+        expect(choose(output, "episode")).to_have_value(re.compile(f"^{number}: timed out"))
+    outline = output.locator('.rlnb-board polygon[fill="none"]')
+
+    lab.run(4)
+    found = dict(np.load(folder / "states.npz"))
+    assert found["step"] == int(step) and not found["won"]
+    files = [x.evaluate("x => x.toDataURL()").partition(",")[2] for x in canvases]
+    frames = [np.asarray(Image.open(io.BytesIO(base64.b64decode(x))))[..., :3] for x in files]
+    for frame in (*frames, found["episode"], found["what if"], found["why"]):
+        assert np.array_equal(frame, found["state"])
+    y, x = found["place"] + 0.5
+    expect(outline).to_have_attribute("transform", re.compile(rf"^translate\({x} {y}\)"))
+
+    open_tab(output, "Surprises")  # The player's own slider moves the other tabs too.
+    player.get_by_role("slider", name="Step").press("ArrowRight")
+    open_tab(output, "Episode")
+    expect(output.locator(".widget-readout:visible").first).to_have_text(str(int(step) + 1))
+
+
+def watch_and_stop_a_search(lab):
+    output = lab.run(5, wait=False)
+    expect(output).to_contain_text("0 of 2 trials ended")
+    curve = output.locator(".rlnb-curves img")
+    expect(curve).not_to_have_attribute("src", curve.get_attribute("src"))
+    lab.command("notebook:interrupt-kernel")
+    error = output.locator('[data-mime-type="application/vnd.jupyter.stderr"]').last
+    expect(error).to_contain_text("stopped_search.train() goes on")
+    assert "\n" not in error.inner_text().strip()
+    lab.wait_until_idle()
 
 
 def reopen_under_a_new_kernel(lab, folder):
@@ -181,9 +268,11 @@ def reopen_untrusted(lab, folder):
 def test_a_notebook_from_training_to_reopening(tmp_path):
     """One test, so that its parts share one JupyterLab however the tests are spread."""
     (tmp_path / "hall.txt").write_text(HALL)
-    with notebook(tmp_path, TRAIN, GO_ON, EXPLORE, PLAY) as lab:
+    with notebook(tmp_path, TRAIN, GO_ON, EXPLORE, PLAY, STATES, SEARCH, width=900) as lab:
         train_stop_slide_and_draw(lab, tmp_path)
         play_in_a_plain_page(lab, tmp_path)
         fork(lab)
+        follow_a_failure(lab, tmp_path)
+        watch_and_stop_a_search(lab)
         reopen_under_a_new_kernel(lab, tmp_path)
         reopen_untrusted(lab, tmp_path)

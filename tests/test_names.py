@@ -9,8 +9,10 @@ import rlnb
 from rlnb.envs.catalog import as_env
 from rlnb.envs.grids.maze_text import parse_mazes
 from rlnb.envs.names import names_of
+from rlnb.envs.navigation.levels import parse_courses
 from rlnb.envs.road import traffic
 from rlnb.envs.wrappers import RescaleAction, TimeLimit, Wrapper
+from rlnb.utils.trees import take
 
 GRIDS = ["Maze", "Empty", "Crossing", "DoorKey", "FourRooms"]
 PROBES = ["ActionReward", "RandomGoal", "ContinuousTarget", "Recall", "Echo"]
@@ -51,6 +53,12 @@ def test_names_say_what_the_numbers_and_actions_are():
     cars = seen(road, jax.jit(road.reset)(key, level)[1])
     asked = ("car 1: seen", "car 2: seen", "car 2: along", "car 2: relative speed", "speed")
     assert [cars[x] for x in asked] == pytest.approx([0, 1, 1, -0.5, 0.25])
+    cars = seen(road, road.unscaled(jax.jit(road.reset)(key, level)[1]))
+    assert [cars[x] for x in (*asked, "position")] == pytest.approx([0, 1, 20, -10, 60, 20])
+    robot, course = rlnb.make("Navigation", beams=4), parse_courses("turn: 10\n>.G")[0]
+    still = seen(robot, robot.unscaled(jax.jit(robot.reset)(key, take(course, 0))[1]))
+    asked = ("speed", "goal distance", "goal bearing")
+    assert [still[x] for x in asked] == pytest.approx([0, 2, -10], abs=1e-4)
     for number, name in enumerate(road.action_names):
         assert getattr(traffic, name.upper().replace(" ", "_")) == number
 

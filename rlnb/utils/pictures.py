@@ -80,7 +80,7 @@ def add_key(figure: "Figure", caption: str, marks: Mapping[str, Mapping[str, Any
         alignment="left",
         ncols=len(marks)
         if 0 < sum(len(x) + 7 for x in marks) <= letters
-        else max(1, letters // 30),
+        else max(1, letters // (max(map(len, marks), default=0) + 5)),
         frameon=False,
         fontsize=9,
         title_fontsize=9,

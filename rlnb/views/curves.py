@@ -136,7 +136,7 @@ def _draw(ax: Any, metrics: pd.DataFrame, x: str, names: list[str], smooth: int 
         ax.set_xlim(left=0)
     if len(names) > 1:  # Above the panel, in as many columns as its width holds.
         letters = 15 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-        fits = sum(len(x) + 3 for x in labels) <= 1.15 * letters
+        fits = sum(len(x) + 3 for x in labels) <= 1.25 * letters
         columns = len(labels) if fits else max(1, int(letters // (max(map(len, labels)) + 4)))
         look = {"fontsize": 8, "frameon": False, "handlelength": 1, "handletextpad": 0.4}
         look |= {"borderpad": 0, "borderaxespad": 0.2, "columnspacing": 0.9, "ncols": columns}

@@ -152,6 +152,11 @@ class Navigation(Options, Env):
         beams = (f"beam {angle:.0f}°" for angle in np.degrees(self.angles))
         return (*beams, "speed", "turning rate", "goal distance", "goal bearing", "constant")
 
+    def unscaled(self, obs: Any) -> Any:
+        """Observations in metres, m/s, rad/s and degrees, for the views."""
+        shifts = np.array([0.5] * self.beams + [0.5, 0, 0.5, 0, 0])
+        return (obs + shifts) * ([MAX_RANGE] * self.beams + [1, MAX_TURN_RATE, MAX_RANGE, 180, 1])
+
     @property
     def angles(self) -> np.ndarray:
         """Each beam's radians clockwise from the heading."""

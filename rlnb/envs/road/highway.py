@@ -123,6 +123,13 @@ class Road(Options, Env):
         seen, rows = [f"{x}: seen" for x in cars], [f"{x}: {k}" for x in cars for k in ticket]
         return ("position", "lane", "speed", *seen, *rows)
 
+    def unscaled(self, obs: Any) -> Any:
+        """Observations in the road's own units, for the views."""
+        if self.observation == "original":
+            return obs
+        ego, tickets = obs["ego"] * np.array([100, 1, 20]) + [100, 2, 55], obs["tickets"]
+        return obs | {"ego": ego, "tickets": tickets * np.array([1, 20, 10, 20, 20, 30, 1, 1])}
+
     @property
     def outcomes(self) -> tuple[str, ...]:
         return ("goal", "crash", "timeout")

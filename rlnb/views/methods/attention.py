@@ -153,7 +153,7 @@ def plot_attention(
         ax = new_figure(PAGE_WIDTH, 2.6).subplots()
         add_key(ax.figure, CAPTION, KEY)
     ax.imshow(draw_attention(take(traffic_of(episode.states), step), weights))
-    ax.set_title(f"step {step} ({outcome(episode)})", fontsize=10)
+    ax.set_title(f"step {step}; {outcome(episode)}", fontsize=10)
     ax.set_axis_off()
     figure: Figure = ax.get_figure(root=True)
     return figure

@@ -65,7 +65,7 @@ def mean_line(tables: Sequence[pd.DataFrame], column: str) -> np.ndarray:
     if not lines:
         return np.zeros((0, 2))
     steps = max(lines, key=lambda line: line[-1, 0])[:, 0]
-    values = [np.interp(steps, *line.T, right=np.nan) for line in lines]
+    values = [np.interp(steps, x[:, 0], x[:, 1], right=np.nan) for x in lines]
     return np.column_stack([steps, np.nanmean(values, 0)])
 
 
@@ -198,7 +198,6 @@ def _panels(metrics: Watched, last_step: float = 1) -> dict[str, "Image"]:
     across = 3 if len(panels) in (3, 5, 6) else min(2, len(panels))
     for number, columns in enumerate(panels):
         title, labels = panel_labels(columns)
-        labels = [x.removesuffix(" levels") for x in labels] if len(labels) > 2 else labels
         lines = {label: _line(metrics, x) for label, x in zip(labels, columns, strict=True)}
         width = WIDTH // min(across, len(panels) - number // across * across)
         drawn[title] = _panel(title, lines, last_step, width, 130)
@@ -212,7 +211,8 @@ def curves_html(metrics: Watched, last_step: float = 1) -> str:
         f'style="margin: 0; vertical-align: top" src="{data_url(_encoded(image), "image/png")}">'
         for title, image in _panels(metrics, last_step).items()
     )
-    return f'<div class="rlnb-curves" style="max-width: {WIDTH}px">{pictures}</div>'
+    style = f"max-width: {WIDTH}px; background-color: white"
+    return f'<div class="rlnb-curves" style="{style}">{pictures}</div>'
 
 
 def curves_png(metrics: Watched) -> bytes:

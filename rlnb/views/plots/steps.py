@@ -198,11 +198,7 @@ def plot_observation(env: Env, obs: Any, ax: Any) -> None:
     if picture is not None:
         ax.imshow(picture, interpolation="nearest")
         ax.set_axis_off()
-    elif (
-        largest is leaves[-1]
-        and largest.shape[1:] in [(n,) for n in range(9)]
-        and all(": " in x for x in (names := input_names(env)[-largest.size :]))
-    ):
+    elif largest is leaves[-1] and (names := _table_names(env, largest)):
         _plot_table(largest, names, ax)
     elif largest.ndim > 1:
         table = largest.reshape(len(largest), -1).astype(float)

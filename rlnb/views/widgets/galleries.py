@@ -54,7 +54,7 @@ class Gallery(View):
         super().__init__(draw, selection, **controls)
         above, body, links, status = self.widget.children
         links.children, self.widget.children = (self.pick,), (above, links, body, status)
-        self.pick.observe(lambda change: change["new"] is None or self.hand_over(), "value")
+        self.pick.observe(lambda change: self.hand_over() if change["new"] else None, "index")
 
     def hand_over(self) -> None:
         number = self.pick.value or 0
@@ -64,9 +64,9 @@ class Gallery(View):
 def gallery_layout(picture: Any, count: int) -> tuple[int, int, float]:
     """The rows, columns and inches of height for `count` such pictures. Wide ones get fewer."""
     height, width = np.shape(picture)[:2]
-    across = 4 if width < 3 * height else 2
+    across = 2 if width >= 3 * height else 3 if count <= 6 else 4
     down = -(-count // across)
-    return down, across, down * (min(PAGE_WIDTH / across * height / width, 1.5) + 0.55)
+    return down, across, down * ((PAGE_WIDTH / across - 0.15) * min(height / width, 1) + 0.6)
 
 # %% ../../../nbs/api/views/widgets/galleries.ipynb #98f1a544
 class Failure(NamedTuple):
@@ -95,7 +95,7 @@ def _failure(selection: Selection, level: LevelSet, has_success: bool) -> Failur
 def failures(selection: Selection, levels: LevelSet, count: int = 12) -> list[Failure]:
     """Up to `count` of `levels` on which the selected agent fails, worst first."""
     levels, episodes = jax.device_get(levels), 1 if len(levels) <= 2 * count else 2
-    given = selection.options | {"episodes": episodes, "seed": selection.seed}
+    given: Any = selection.options | {"episodes": episodes, "seed": selection.seed}
     table = evaluate(selection.env, selection.policy, levels, **given)
     rows = np.arange(len(levels)).repeat(episodes)
     means = table[["success", "episode_return"]].astype(float).groupby(rows).mean()
@@ -113,7 +113,7 @@ def plot_failures(selection: Selection, found: Sequence[Failure]) -> "Figure":
         figure.text(0.5, 0.5, "The agent failed on none of these levels.", ha="center", va="center")
         return figure
     down, across, height = gallery_layout(found[0].last_frame, len(found))
-    axes = (figure := new_figure(PAGE_WIDTH, height + 0.15 * down + 0.6)).subplots(down, across)
+    axes = (figure := new_figure(PAGE_WIDTH, height + 0.7)).subplots(down, across)
     add_key(
         figure, "Each picture is the end of the level's worst episode.", color_key(selection.env)
     )

@@ -144,7 +144,11 @@ class Surprises(SelectedPlayer):
         note = "TD error = reward + γ × next value − value. It is positive after good news."
         above, *rest = self.widget.children
         self.widget.children = (above, ipywidgets.Label(note), self.pick, *rest)
-        self.pick.observe(lambda x: self._picking and x["new"] and selection.go(*x["new"]), "value")
+        self.pick.observe(self._picked, "value")
+
+    def _picked(self, change: Any) -> None:
+        if self._picking and change["new"]:
+            self.selection.go(*change["new"])
 
     def _player(self, **_: Any) -> Player:
         chosen = self.selection
@@ -153,10 +157,10 @@ class Surprises(SelectedPlayer):
     def moved(self) -> None:
         chosen, among, number = self.selection, self["among"].value, self["episode"].value
         where = {"episode": (chosen.level, number), "level": chosen.level}.get(among)
-        listed = among, where or tuple(map(chosen.named, self["level"].options[:16]))
+        where = where or tuple(map(chosen.named, self["level"].options[:16]))
         self._picking = False
         try:
-            if (listed := (*listed, self["saved_step"].value)) != self._listed:
+            if (listed := (among, where, self["saved_step"].value)) != self._listed:
                 rows: Any = largest_surprises(chosen, among).to_dict("records")
                 self._listed, self.pick.options = (
                     listed,

@@ -80,7 +80,7 @@ class Selection(Shared):
         return 1 if not self.cheap else EPISODES if self.limit(level) <= 3000 else 8
 
     def _play(self, level: LevelSet, batch: int, saved_step: int) -> list[Trace]:
-        given = self.options | {"episodes": self._width(level), "max_steps": self.limit(level)}
+        given: Any = self.options | {"episodes": self._width(level), "max_steps": self.limit(level)}
         return trace(self.env, self.policies[saved_step](), level, seed=self.seed + batch, **given)
 
     def play(self, level: LevelSet, number: int, saved_step: int | None = None) -> Trace:

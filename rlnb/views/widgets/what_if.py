@@ -172,9 +172,9 @@ class WhatIf(EpisodeView):
         """The futures of the selected episode. Its `name` tells it from others in the cache."""
         chosen, action = self.selection, self._action(step, change)
         left = chosen.limit(chosen.level) - step  # A fork's limit counts from `step`.
-        given = chosen.options | {"action": action, "wipe_memory": wipe, "futures": self._count}
+        given: Any = chosen.options | {"action": action, "wipe_memory": wipe}
         given["max_steps"] = left if "max_steps" in given else max(left, 1000)
-        given |= {"seed": chosen.seed + chosen["episode"].value + 1} | more
+        given |= {"seed": chosen.seed + chosen["episode"].value + 1, "futures": self._count} | more
         return fork(self._env, chosen.policy, chosen.level, chosen.episode, step, **given)
 
     def _plot(

@@ -6,6 +6,7 @@
 __all__ = ['RAISES', 'LOWERS', 'CAPTION', 'plot_why', 'Why']
 
 # %% ../../../nbs/api/views/widgets/why.ipynb #6d452101
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -147,7 +148,7 @@ class Why(EpisodeView):
         newest = selection.policies[max(selection.policies)]()
         played = trace(env, newest, levels[rows.astype(int)], seed=selection.seed, **given)
         others = concatenate([episode.steps.obs for episode in played])
-        super().__init__(lambda *at: plot_why(env, *at, others), selection)
+        super().__init__(partial(plot_why, env, others=others), selection)
 
 
 @register_view("why", order=86)
