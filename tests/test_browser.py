@@ -167,9 +167,7 @@ def fork(lab):
     expect(output.locator(".widget-readout:visible").first).to_have_text("4")
     open_tab(output, "What if")
     expect(watch := output.get_by_role("button", name="Watch four of them")).to_be_visible()
-    expect(output.locator(".widget-readout:visible").first).to_have_text(
-        "3"
-    )  # Just before the goal.
+    expect(output.locator(".widget-readout:visible").first).to_have_text("3")  # Before the goal.
     picture = output.locator("img.widget-image:visible")
     before = picture.get_attribute("src")
     output.get_by_label("action").select_option(label="right")

@@ -110,10 +110,10 @@ def test_the_views_of_owl(undrawn):
     run = rlnb.pretrained("swapped-owl")
     explorer = run.explore(run.curriculum.levels)
     assert explorer.names == tabs("swapped-owl") and run.diagnose() == []
-    assert move_each(explorer["episode"]) == ["step", "level", "episode", "saved_step"]
-    assert move_each(explorer["bandit"]) == ["step", "level", "episode", "saved_step"]
-    explorer.selection["saved_step"].value = run.step
-    explorer.selection.go(run.curriculum.levels[0])
+    for name in ("episode", "bandit"):
+        assert move_each(explorer[name]) == ["step", "level", "episode", "saved_step"]
+        explorer.selection["saved_step"].value = run.step
+        explorer.selection.go(run.curriculum.levels[0])
     values = explorer["values"]
     names = run.curriculum.levels.names
     assert [label for label, _ in values["head"].options] == [
@@ -238,7 +238,8 @@ def test_a_q_learner_that_no_view_names_gets_maps_of_its_q_values(undrawn):
 
 @pytest.mark.parametrize("rnn", ["gru", "lstm"])
 def test_the_q_values_of_a_recurrent_learner_are_those_that_it_acted_on(rnn):
-    run = rlnb.Run(rlnb.probes.Recall(), rlnb.PQN(rnn=rnn, rnn_size=4, hidden=(4,)), steps=1)
+    learner = rlnb.PQN(rnn=rnn, rnn_size=4, hidden=(4,), normalize_obs=False)
+    run = rlnb.Run(rlnb.probes.Recall(), learner, steps=1)
     (episode,) = run.rollout()
     q = np.array([preferences(run.policy, episode, t)["q"] for t in range(len(episode))])
     noted = episode.steps.extras.value * run.policy.normalizers.reward_unit

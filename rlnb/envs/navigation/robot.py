@@ -155,7 +155,8 @@ class Navigation(Options, Env):
     def unscaled(self, obs: Any) -> Any:
         """Observations in metres, m/s, rad/s and degrees, for the views."""
         shifts = np.array([0.5] * self.beams + [0.5, 0, 0.5, 0, 0])
-        return (obs + shifts) * ([MAX_RANGE] * self.beams + [1, MAX_TURN_RATE, MAX_RANGE, 180, 1])
+        scales = np.array([MAX_RANGE] * self.beams + [1, MAX_TURN_RATE, MAX_RANGE, 180, 1])
+        return (obs + shifts) * scales
 
     @property
     def angles(self) -> np.ndarray:

@@ -127,8 +127,9 @@ class Road(Options, Env):
         """Observations in the road's own units, for the views."""
         if self.observation == "original":
             return obs
-        ego, tickets = obs["ego"] * np.array([100, 1, 20]) + [100, 2, 55], obs["tickets"]
-        return obs | {"ego": ego, "tickets": tickets * np.array([1, 20, 10, 20, 20, 30, 1, 1])}
+        ego = obs["ego"] * np.array([100, 1, 20]) + np.array([100, 2, 55])
+        tickets = obs["tickets"] * np.array([1, 20, 10, 20, 20, 30, 1, 1])
+        return obs | {"ego": ego, "tickets": tickets}
 
     @property
     def outcomes(self) -> tuple[str, ...]:
