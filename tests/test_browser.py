@@ -226,7 +226,7 @@ def follow_a_failure(lab, folder):
 
 def watch_and_stop_a_search(lab):
     output = lab.run(5, wait=False)
-    expect(output).to_contain_text("0 of 2 trials ended")
+    expect(output).to_contain_text("2 of 2 trials begun")
     curve = output.locator(".rlnb-curves img")
     expect(curve).not_to_have_attribute("src", curve.get_attribute("src"))
     lab.command("notebook:interrupt-kernel")

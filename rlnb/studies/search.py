@@ -330,8 +330,9 @@ class Search:
         order = sorted(range(len(names)), key=lambda n: self.trials[n].merit, reverse=True)
         scored = [n for n in order[:1] if self.trials[n].merit[1:2] > (-math.inf,)]
         best = [(names[n], self.trials[n].score) for n in scored]
-        note = f"{len(names) - len(self._running)} of {self.total} trials ended"
-        shown = {names[n]: lines[n] for n in (order if len(order) > 7 else sorted(order))}
+        note = f"{len(names)} of {self.total} trials begun"
+        order = [*order[:1], *self._running, *order] if len(order) > 7 else sorted(order)
+        shown = {names[n]: lines[n] for n in order}  # Only the first get a colour.
         return Standings(self.metric_name, shown, self.settings.steps, note, *best)
 
     def run(self, together: int, bar: ProgressBar) -> None:
