@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 DM_CONTROL := --no-deps 'dm_control>=1.0.54'
 # Only tests/test_navigation.py needs it. The extra dev has all that it imports.
 JAXMARL := --no-deps jaxmarl==0.2.0
+# Installed with JaxMARL, and so without its pygame, which would overwrite MiniGrid's pygame-ce.
+CRAFTAX := 'craftax>=1.6.1'
 # Installs into the environment of the target. .ci/run gives a quicker installer.
 INSTALL ?= $(@D)/bin/python -m pip install --quiet
 export PATH := $(abspath $(BIN)):$(PATH)
@@ -128,5 +130,5 @@ $(VENV)/.core: settings.ini pyproject.toml setup.py | $(BIN)/python
 $(VENV)/.%: settings.ini pyproject.toml setup.py | $(BIN)/python
 	$(INSTALL) --editable '.[$*]'
 	$(if $(filter dev dmc,$*),$(INSTALL) $(DM_CONTROL))
-	$(if $(filter dev,$*),$(INSTALL) $(JAXMARL))
+	$(if $(filter dev,$*),$(INSTALL) $(JAXMARL) $(CRAFTAX))
 	touch $@ $(VENV)/.core

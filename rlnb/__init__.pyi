@@ -37,10 +37,12 @@ from .curricula.uniform import Uniform as Uniform
 from .envs.adapters.vector import from_vector as from_vector
 from .envs.catalog import load_levels as load_levels
 from .envs.catalog import make as make
+from .envs.catalog import register_adapter as register_adapter
 from .envs.check import check_env as check_env
 from .envs.contract import Env as Env
 from .envs.contract import Step as Step
 from .envs.levels import LevelSet as LevelSet
+from .envs.suites.base import Suite as Suite
 from .envs.to_gymnasium import to_gymnasium as to_gymnasium
 from .envs.grids.perfect import perfect_mazes as perfect_mazes
 from .envs.grids.visit_bonus import VisitBonus as VisitBonus

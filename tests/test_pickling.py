@@ -11,9 +11,10 @@ from helpers import assert_same_run, tiny
 
 import rlnb
 from rlnb.core.options import Static
-from rlnb.envs.adapters import gymnax, host
+from rlnb.envs.adapters import host
 from rlnb.envs.adapters.host import HostEnv
 from rlnb.envs.catalog import offered
+from rlnb.envs.suites import base
 from rlnb.storage.directory import Folder
 
 
@@ -37,7 +38,7 @@ def arrive(monkeypatch):
     """Unpickles as a process would that has made no environment yet."""
 
     def loads(data):
-        for module, table in [(host, "_facts"), (host, "_modules"), (gymnax, "_made")]:
+        for module, table in [(host, "_facts"), (host, "_modules"), (base, "_kept")]:
             monkeypatch.setattr(module, table, {}, raising=False)
         return pickle.loads(data)
 

@@ -31,7 +31,8 @@ from .static import ByValue, Static
 # %% ../../nbs/api/compiling/fingerprints.ipynb #2f27c1cb
 _CONSTANT = {"rlnb", "jax", "jaxlib", "flax", "optax", "chex", "distrax", "numpy", "gymnasium"}
 _CONSTANT |= {"abc", "argparse", "builtins", "collections", "dataclasses", "enum", "functools"}
-_CONSTANT |= {"gymnax", "itertools", "math", "operator", "types", "typing"}
+_CONSTANT |= {"itertools", "math", "operator", "types", "typing"}
+_CONSTANT |= {"gymnax", "craftax", "xminigrid", "mujoco_playground", "jumanji", "pgx"}
 _CONSTANT |= {"_abc", "_collections", "_functools", "_operator"}
 _READ_THE_WORLD = {"open", "input", "eval", "exec", "globals", "__import__", "numpy.random"}
 _READ_THE_WORLD |= {f"numpy.{x}" for x in ("load", "loadtxt", "genfromtxt", "fromfile", "memmap")}
