@@ -42,6 +42,7 @@ from .envs.check import check_env as check_env
 from .envs.contract import Env as Env
 from .envs.contract import Step as Step
 from .envs.levels import LevelSet as LevelSet
+from .envs.meta_episodes import MetaEpisode as MetaEpisode
 from .envs.suites.base import Suite as Suite
 from .envs.to_gymnasium import to_gymnasium as to_gymnasium
 from .envs.grids.perfect import perfect_mazes as perfect_mazes

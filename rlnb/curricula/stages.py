@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from ..compiling.fingerprints import is_ours
 from ..core.learner import Learner
 from ..core.options import Options, checked, option
 from .contract import Curriculum, Plan, Played
@@ -26,7 +27,7 @@ from ..envs.check import check_shapes
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..envs.wrappers import Wrapper
-from ..experience.queue import LevelQueue, queue_depth
+from ..experience.queue import LevelQueue, is_drawn_late, queue_depth
 from ..utils.trees import select
 
 # %% ../../nbs/api/curricula/stages.ipynb #f2961fdb
@@ -64,6 +65,14 @@ def draw_stage(stage: Any, env: Env, count: int, key: jax.Array) -> Any:
         source = stage if isinstance(stage, Env) else with_options(env, stage)
         return source.draw_levels(key, count)
     return jax.vmap(stage)(jax.random.split(key, count))
+
+
+def _sampler(stage: Any, env: Env) -> Callable[[jax.Array], Any] | None:
+    """The function from a key to one of the stage's levels, unless they come in batches."""
+    if not isinstance(stage, dict | Env):
+        return None if isinstance(stage, LevelSet) else stage
+    source = stage if isinstance(stage, Env) else with_options(env, stage)
+    return None if source.has("draw_levels") else source.sample_level
 
 # %% ../../nbs/api/curricula/stages.ipynb #d87d9051
 def _program(env: Env) -> str:
@@ -195,14 +204,20 @@ class Stages(Curriculum):
         """New levels of the current stage, labelled with it. Episodes under way go on."""
         count = queue_depth(env, learner) * learner.num_envs
         draws = [partial(draw_stage, stage, env, count) for stage in self.stages]
+        samplers = list(filter(None, (_sampler(stage, env) for stage in self.stages)))
+        ours = is_ours(type(self).plan) and is_ours(type(self).observe)
+        late = ours and len(samplers) == len(draws) and any(is_drawn_late(env, x) for x in samplers)
+        if late:
+            key, draws = jax.random.split(key, count), [*map(jax.vmap, samplers)]  # type: ignore[list-item]
         shapes = [jax.eval_shape(draw, key) for draw in draws]
         empty = jax.tree.map(lambda x: jnp.zeros((0, *x.shape[1:]), x.dtype), shapes)
 
-        def padded(draw: Callable[[jax.Array], Any]) -> Any:
+        def padded(draw: Callable[[jax.Array], Any], key: jax.Array) -> Any:
             return env.join_levels([draw(key), *empty])  # To the size of the largest stage.
 
-        levels = jax.lax.switch(state.stage, [partial(padded, draw) for draw in draws])
-        queue = LevelQueue.in_turn(levels, learner.num_envs)
+        draw = partial(jax.lax.switch, state.stage, [partial(padded, x) for x in draws])
+        queue = LevelQueue.in_turn(key if late else draw(key), learner.num_envs)
+        queue = queue.replace(draw=draw if late else None)
         return state, Plan(queue.replace(labels=jnp.full(count, state.stage)))
 
     def observe(

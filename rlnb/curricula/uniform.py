@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from ..compiling.fingerprints import is_ours
 from ..core.learner import Learner
 from ..core.options import option
 from ..core.policy import Policy
@@ -20,7 +21,7 @@ from .contract import Curriculum, Plan, Refreshed
 from ..envs.catalog import as_levels
 from ..envs.contract import Env, random_levels
 from ..envs.levels import LevelSet
-from ..experience.queue import LevelQueue, gather, queue_depth
+from ..experience.queue import LevelQueue, gather, is_drawn_late, queue_depth
 from ..utils.files import PathLike
 from ..utils.trees import count_rows, take
 
@@ -98,13 +99,21 @@ class Uniform(Curriculum):
         rows = jax.random.randint(key, (count,), 0, len(self.levels))
         return gather(env.accept_levels(self.levels), rows)
 
+    def _draws_late(self, env: Env) -> bool:
+        """Whether a plan may hold keys in place of levels. A user's methods may want levels."""
+        ours = all(is_ours(getattr(type(self), x)) for x in ("plan", "draw", "observe"))
+        return ours and self.levels is None and is_drawn_late(env)
+
     def init(self, key: jax.Array, env: Env, learner: Learner) -> Any:
         return Pool.blank(env, POOL_DEPTH * learner.num_envs) if self.needs_pool(env) else None
 
     def plan(self, state: Any, key: jax.Array, env: Env, learner: Learner) -> tuple[Any, Plan]:
         pool, restart = start_playing(state if isinstance(state, Pool) else None)
-        levels = self.draw(key, env, queue_depth(env, learner) * learner.num_envs, pool)
-        return pool or state, Plan(LevelQueue.in_turn(levels, learner.num_envs), restart)
+        count, late = queue_depth(env, learner) * learner.num_envs, self._draws_late(env)
+        levels = jax.random.split(key, count) if late else self.draw(key, env, count, pool)
+        queue = LevelQueue.in_turn(levels, learner.num_envs)
+        draw = jax.vmap(env.sample_level) if late else None
+        return pool or state, Plan(queue.replace(draw=draw), restart)
 
     def refresh_period(self, env: Env, learner: Learner) -> int | None:
         if not self.needs_pool(env):

@@ -68,9 +68,9 @@ class Env(ABC):
         action_names: What the views call each action, or None.
         observation_names: What they call each number of an observation, or None.
         outcomes: Keys of `Step.info` that are read on an episode's last step and become columns.
-        short_episode: One new level is drawn for every so many steps of a rollout. Raise it if
-            drawing is costly: an environment that runs out meets a level of that rollout a second
-            time.
+        short_episode: Rarely needed, since a costly `sample_level` is called only when an episode
+            starts. Above 1, levels are drawn ahead, one for every so many steps of a rollout, and
+            an environment that runs out meets one of them a second time.
         costly_levels: If true, `draw_levels` is only called from the host, and curricula keep a
             pool of its levels. That keeps a generator that is slow to compile out of the training
             step.

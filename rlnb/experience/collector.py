@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['LONGEST_EPISODE', 'Actors', 'Episodes', 'refuse_unused_mask', 'refuse_misnamed_mask', 'never_ends', 'require_ending',
-           'cut_short', 'legal_actions', 'new_actors', 'begin', 'record', 'advance', 'collect']
+           'cut_short', 'legal_actions', 'new_actors', 'begin', 'begin_where', 'record', 'advance', 'collect']
 
 # %% ../../nbs/api/experience/collector.ipynb #1ce82f4e
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any
 
 import jax
@@ -23,6 +23,7 @@ from ..core.transition import Rollout, Transition
 from ..envs.adapters.readers import MASK_NAMES
 from ..envs.contract import Env, Step
 from .queue import LevelQueue
+from .restarts import COSTLY, operations, renewed
 from ..utils.devices import shard
 from ..utils.trees import count_rows, select
 
@@ -134,8 +135,31 @@ def begin(
     env: Env, policy: Policy, key: jax.Array, levels: Any, task: Any = -1, label: Any = 0
 ) -> Actors:
     """Starts an episode on each of `levels`."""
-    state, obs = jax.vmap(env.reset)(jax.random.split(key, count_rows(levels)), levels)
+    return _begin(env, policy, jax.random.split(key, count_rows(levels)), levels, task, label)
+
+
+def _begin(env: Env, policy: Policy, keys: jax.Array, levels: Any, task: Any, label: Any) -> Actors:
+    state, obs = jax.vmap(env.reset)(keys, levels)
     return new_actors(policy, state, obs, task, label, legal_actions(env, policy, state, obs))
+
+
+def begin_where(
+    env: Env,
+    policy: Policy,
+    key: jax.Array,
+    actors: Actors,
+    due: jax.Array,
+    upcoming: Callable[[Any], tuple[Any, Any, Any]],
+) -> Actors:
+    """`actors`, with a new episode where `due`. `upcoming(rows)` gives levels, tasks and labels."""
+    keys, due = jax.random.split(key, len(actors.label)), jnp.broadcast_to(due, actors.label.shape)
+
+    def fresh(rows: Any) -> Actors:
+        return _begin(env, policy, keys[rows], *upcoming(rows))
+
+    if operations(fresh, jnp.zeros(1, jnp.int32)) < COSTLY:
+        return select(due, fresh(slice(None)), actors)
+    return renewed(due, fresh, actors)
 
 
 def record(
@@ -215,8 +239,11 @@ def collect(
     """The learner's `rollout_steps` steps. Where `restart` holds, the old episode is dropped."""
 
     def renew(key: jax.Array, actors: Actors, turn: jax.Array, due: Any) -> tuple[Actors, Any]:
-        levels, labels = queue.at(turn)
-        return select(due, begin(env, policy, key, levels, task, labels), actors), turn + due
+        def upcoming(rows: Any) -> tuple[Any, Any, Any]:
+            levels, labels = queue.at(turn[rows], rows)
+            return levels, jnp.broadcast_to(task, turn.shape)[rows], labels
+
+        return begin_where(env, policy, key, actors, due, upcoming), turn + due
 
     def step(carry: tuple[Actors, jax.Array], drawn: Any) -> tuple[Any, Any]:
         keys, noise = drawn

@@ -34,6 +34,7 @@ from rlnb.experience.collector import (
     Episodes,
     advance,
     begin,
+    begin_where,
     collect,
     cut_short,
     require_ending,
@@ -84,13 +85,10 @@ def _refuse_misfits(env: Env, worst: Any) -> None:
         raise ValueError(message)
 
 
-def _begin_episodes(
-    env: Env, policy: Policy, key: jax.Array, listed: EpisodeList, numbers: jax.Array
-) -> Actors:
+def _numbered(listed: EpisodeList, numbers: jax.Array) -> tuple[Any, Any, jax.Array]:
+    """The levels, tasks and labels of the episodes with these numbers."""
     known = jnp.minimum(numbers, len(listed.rows) - 1)
-    return begin(
-        env, policy, key, take(listed.levels, listed.rows[known]), listed.tasks[known], numbers
-    )
+    return take(listed.levels, listed.rows[known]), listed.tasks[known], numbers
 
 
 @compiled.quickly
@@ -104,9 +102,8 @@ def _start_episodes(
     count: Any,
 ) -> _Play:
     size = len(listed.rows)
-    actors = _begin_episodes(
-        env, policy, key, listed, jnp.arange(block_size(size), dtype=jnp.int32)
-    )
+    numbers = jnp.arange(block_size(size), dtype=jnp.int32)
+    actors = begin(env, policy, key, *_numbered(listed, numbers))
     shapes = jax.eval_shape(lambda: advance(env, policy, key, actors, mode, outcomes=outcomes)[2])
     results = jax.tree.map(lambda x: jnp.zeros(size, x.dtype), shapes)
     worst = worst_misfits(env.observation_space, actors.percept.obs)
@@ -136,11 +133,11 @@ def _play_episodes(
         results = jax.tree.map(
             lambda a, x: a.at[rows].set(x, mode="drop", unique_indices=True), play.results, episodes
         )
-        numbers = actors.label.max() + jnp.cumsum(done, dtype=jnp.int32)
-        fresh = _begin_episodes(
-            env, policy, reset_key, listed, jnp.where(done, numbers, actors.label)
+        later = actors.label.max() + jnp.cumsum(done, dtype=jnp.int32)
+        numbers = jnp.where(done, later, actors.label)
+        actors = begin_where(
+            env, policy, reset_key, actors, episodes.ended, lambda x: _numbered(listed, numbers[x])
         )
-        actors = select(episodes.ended, fresh, actors)
         return _Play(actors, count, results, play.steps + 1, fault, worst)
 
     def busy(play: _Play) -> Any:
@@ -162,7 +159,9 @@ def _start_counts(
     """The state of the block that starts at level `first`, and its key for `_play_on`."""
     start_key, play_key = jax.random.split(jax.random.fold_in(key, first))
     actors = begin(env, policy, start_key, levels)
-    totals = Outcomes(actors.episode_length, actors.episode_length, actors.episode_return)
+    counts, sums = actors.episode_length, actors.episode_return
+    has_success = jax.eval_shape(lambda: advance(env, policy, key, actors, "sample")[2].success)
+    totals = Outcomes(None if has_success is None else counts, counts, sums, sums)
     return _Counts(actors, totals, jnp.int32(0)), play_key
 
 
@@ -173,10 +172,10 @@ def _play_on(
     def step(time: jax.Array, state: _Counts) -> _Counts:
         step_key, reset_key = jax.random.split(jax.random.fold_in(key, time))
         actors, steps, episodes = advance(env, policy, step_key, state.actors, "sample")
-        ended, won = episodes.ended, False if episodes.success is None else episodes.success
-        new = Outcomes(ended & won, ended, jnp.where(ended, episodes.episode_return, 0))
-        actors = select(ended, begin(env, policy, reset_key, levels), actors)
-        actors, totals = shard((actors, jax.tree.map(jnp.add, state.totals, new)))
+        actors = begin_where(
+            env, policy, reset_key, actors, episodes.ended, lambda x: (take(levels, x), -1, 0)
+        )
+        actors, totals = shard((actors, state.totals.adding(episodes)))
         return _Counts(
             actors, totals, jnp.maximum(state.fault, mask_fault(steps.mask, steps.action))
         )
