@@ -24,6 +24,7 @@ from .core.learner import Update as Update
 from .core.losses import ppo_loss as ppo_loss
 from .core.options import option as option
 from .core.policy import Policy as Policy
+from .core.schedules import Schedule as Schedule
 from .core.spaces import Entities as Entities
 from .curricula.contract import Curriculum as Curriculum
 from .curricula.contract import Plan as Plan
@@ -61,6 +62,7 @@ from .learners.on_policy.ppo import PPO as PPO
 from .learners.continual.regularizers import EWC as EWC
 from .learners.continual.regularizers import Functional as Functional
 from .learners.off_policy.sac import SAC as SAC
+from .learners.off_policy.xqc import XQC as XQC
 from .learners.on_policy.vpg import VPG as VPG
 from .networks.actor_critic import Heads as Heads
 from .networks.attention import EntityAttention as EntityAttention

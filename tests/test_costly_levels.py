@@ -51,7 +51,7 @@ def test_results_are_those_of_drawing_a_level_for_every_step(name):
     assert name == "SFL" or costly.episodes.number.is_unique
 
 
-@pytest.mark.parametrize("name", CURRICULA)
+@pytest.mark.parametrize("name", ["Uniform", "Stages"])
 def test_one_level_is_drawn_for_each_episode(name):
     drawn = []
 

@@ -257,7 +257,9 @@ def collect(
     actors = actors.replace(percept=actors.percept.replace(task=turn + task))
     if restart is not False:
         actors, turn = renew(keys[0, 0], actors, turn, jnp.asarray(restart))
-    noise = jax.vmap(lambda key: policy.learner.noise(policy.state, key, len(turn)))(keys[1:, 2])
+    noise = jax.vmap(lambda key: policy.learner.noise(policy.state, key, len(turn)))(
+        policy.learner.rollout_keys(keys[1:, 2])
+    )
     drawn = keys[1:, :2], noise
     (after, _), (transitions, episodes) = jax.lax.scan(step, (actors, turn), drawn)
     return after, Rollout(transitions, actors.memory), episodes
