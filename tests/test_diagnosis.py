@@ -43,11 +43,18 @@ def test_an_agent_is_measured_against_random_actions():
     """One of two actions wins, so random ones win half of the time."""
     metrics, env, policy, _ = untrained(rlnb.probes.RandomGoal())
     ours, theirs = evidence.Evidence(metrics, env, policy).returns_beside_random
-    assert len(theirs) == 128 and abs(theirs.mean() - 0.5) < 0.14
-    verdict = f"no better than random actions. In 128 episodes its mean return is {ours.mean():.4g}"
+    assert len(theirs) == 512 and abs(theirs.mean() - 0.5) < 0.07
+    verdict = f"no better than random actions. In 512 episodes its mean return is {ours.mean():.4g}"
     assert verdict in diagnose(metrics, env, policy)[0]
     perfect = rlnb.Policy.from_function(env.spaces, lambda key, obs: obs[0].astype(int))
     assert "random actions" not in repr(diagnose(metrics, env, perfect))
+
+
+@pytest.mark.integration
+def test_a_few_lucky_episodes_in_training_do_not_vouch_for_the_agent():
+    for episodes, unproven in (1, True), (100, False):
+        found = untrained(rlnb.probes.RandomGoal(), episode_return=[2] * 8, episodes=episodes)
+        assert evidence.Evidence(*found).like_random == unproven
 
 
 @pytest.mark.integration

@@ -172,9 +172,10 @@ class Evidence:
     def _episodes(self, spread: float | None) -> pd.DataFrame | None:
         if self.env is None or self.policy is None:
             return None
-        length = np.nan_to_num(self.late("episode_length"), nan=1000)
+        # Early episodes are about as long as those of random actions.
+        length = np.nan_to_num(self.highest("episode_length", 10), nan=1000)
         steps = 64_000 if collector_for(self.env).traceable else 8000
-        count = int(np.clip(2 ** round(math.log2(steps / length)), 8, 128))
+        count = int(np.clip(2 ** round(math.log2(steps / length)), 8, 512))
         levels = self.levels and self.levels[:count]
         each, limit = count // len(levels or "1"), int(max(1000, 2 * length))
         return evaluate(*self._player(spread), levels, episodes=each, max_steps=limit)
@@ -190,7 +191,7 @@ class Evidence:
 
     @cached_property
     def episodes(self) -> pd.DataFrame | None:
-        """The agent's table from `evaluate`, on the run's own levels. It has 8 to 128 rows."""
+        """The agent's table from `evaluate`, on the run's own levels. It has 8 to 512 rows."""
         return self._episodes(None)
 
     @cached_property
@@ -221,7 +222,9 @@ class Evidence:
 
     def _trained_past(self, returns: pd.Series) -> bool:
         """Whether training has shown that the agent beats these, so that it need not play."""
-        return not self.levels_change and self.late("episode_return") > returns.max()
+        # Unless every environment has ended a few, the late episodes are only the short ones.
+        whole = self["episodes"].tail(len(self.metrics) // 4).sum() >= 2 * self.option("num_envs")
+        return whole and not self.levels_change and self.late("episode_return") > returns.max()
 
     @cached_property
     def like_random(self) -> bool:
@@ -232,7 +235,8 @@ class Evidence:
             return False
         ours, theirs = self.returns_beside_random
         little = min(theirs.std(), (max(ours.max(), theirs.max()) - theirs.mean()) / 2)
-        return not beats(ours, theirs) or bool(ours.mean() - theirs.mean() < little)
+        graded = theirs.nunique() > 5  # In a game of chance, the best play may gain little.
+        return not beats(ours, theirs) or (graded and bool(ours.mean() - theirs.mean() < little))
 
     @cached_property
     def like_idle(self) -> bool:

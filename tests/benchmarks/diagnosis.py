@@ -63,12 +63,14 @@ class Case(NamedTuple):
     env: rlnb.Env
     learner: rlnb.Learner
     steps: int
+    curriculum: rlnb.Curriculum | None = None
 
 
 def cases():
     pole, pendulum = (Altered(rlnb.make(name)) for name in ("CartPole", "Pendulum"))
     acrobot, brief = rlnb.make("Acrobot"), rlnb.make("Acrobot", max_steps=60)
     ppo, a2c, dqn, pqn, sac = rlnb.PPO, rlnb.A2C, rlnb.DQN, rlnb.PQN, rlnb.SAC
+    maze = rlnb.make("Maze", size=7, walls=16, max_steps=60)
     raw = {"normalize_obs": False, "normalize_reward": False}
     table = {
         "PPO, lr=1": ("large_updates", pole, ppo(lr=1), 40_000),
@@ -89,6 +91,12 @@ def cases():
         ),
         "PPO, a goal out of reach": ("sparse_reward", brief, ppo(), 40_000),
         "PPO, a far goal and costly actions": ("doing_nothing", FarGoal(), ppo(), 40_000),
+        "PPO, MountainCarContinuous, initial_log_std=-1.5": (
+            "doing_nothing",
+            rlnb.make("gymnasium:MountainCarContinuous-v0"),
+            ppo(initial_log_std=-1.5),
+            70_000,
+        ),
         "A2C, lr=1": ("large_updates", pole, a2c(lr=1), 40_000),
         "PQN, lr=1e-6": ("small_updates", pole, pqn(lr=1e-6), 40_000),
         "DQN, lr=1": ("large_updates", pole, dqn(lr=1), 10_000),
@@ -107,6 +115,9 @@ def cases():
         "PPO, rewards × 1,000": (None, pole.replace(reward=1e3), ppo(), 40_000),
         "PPO, Acrobot": (None, acrobot, ppo(), 60_000),
         "PPO, Pendulum": (None, pendulum, ppo(), 100_000),
+        "PPO, Blackjack": (None, rlnb.make("gymnasium:Blackjack-v1"), ppo(), 30_000),
+        "PPO and SFL, mazes": (None, maze, ppo(), 200_000, rlnb.SFL(num_levels=512)),
+        "VPG, early": (None, pole, rlnb.VPG(), 80_000),
         "A2C, early": (None, pole, a2c(), 60_000),
         "PQN, early": (None, pole, pqn(), 80_000),
         "DQN, early": (None, pole, dqn(), 25_000),
@@ -116,7 +127,8 @@ def cases():
 
 
 def trained(case, seed):
-    return rlnb.Run(case.env, case.learner, steps=case.steps, seed=seed).train(progress=False)
+    run = rlnb.Run(case.env, case.learner, case.curriculum, steps=case.steps, seed=seed)
+    return run.train(progress=False)
 
 
 def main() -> None:
