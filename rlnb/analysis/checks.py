@@ -28,7 +28,7 @@ from ..utils.trees import concatenate
 # %% ../../nbs/api/analysis/checks.ipynb #d9362313
 @register_diagnosis("no_episode_ended")
 def no_episode_ended(evidence: Evidence) -> str | None:
-    if evidence["episode_return"].notna().any():
+    if evidence["episode_return"].notna().any() or evidence.option("offline", False):
         return None
     return Finding(
         "No episode has ended. Give the environment a time limit, or train for longer.", 1
@@ -90,6 +90,8 @@ def giving_up(evidence: Evidence) -> str | None:
 # %% ../../nbs/api/analysis/checks.ipynb #20f00280
 def ways_to_explore(evidence: Evidence) -> str:
     """The remedies for too little exploration that this run has not used."""
+    if evidence.option("offline", False):
+        return "This learner has only its data, so record better episodes."
     noise = ["initial_log_std"] * bool(evidence.continuous_actions)
     noise += ["entropy_coef", "target_entropy", "final_epsilon"]
     own = [name for name in noise if evidence.option(name, "absent") != "absent"]

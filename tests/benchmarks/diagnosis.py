@@ -51,7 +51,7 @@ class FarGoal(rlnb.Env):
         return (level, jnp.int32(0)), level[None]
 
     def step(self, key, state, action):
-        place, time = jnp.clip(state[0] + action[0] / 40, -1, 1), state[1] + 1
+        place, time = jnp.clip(state[0] + action[0] / 48, -1, 1), state[1] + 1
         won = place > 0.95
         step = rlnb.Step(place[None], 100 * won - action[0] ** 2 / 10, won, time >= 50)
         return (place, time), step
@@ -89,6 +89,7 @@ def cases():
             ppo(initial_log_std=-4),
             60_000,
         ),
+        "PPO, Pendulum, stopped too soon": ("like_random", pendulum, ppo(), 17_000),
         "PPO, a goal out of reach": ("sparse_reward", brief, ppo(), 40_000),
         "PPO, a far goal and costly actions": ("doing_nothing", FarGoal(), ppo(), 40_000),
         "PPO, MountainCarContinuous, initial_log_std=-1.5": (
