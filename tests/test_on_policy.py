@@ -1,14 +1,17 @@
 """VPG, A2C and PPO on the probes and on every kind of space, compiled and through Gymnasium."""
 
+import json
+
 import gymnasium
 import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import assert_same_run
+from helpers import ROOT, assert_same_run
 
 import rlnb
 from rlnb import probes
+from rlnb.core.losses import Prediction, Target, value_loss
 
 SMALL = {"num_envs": 8, "rollout_steps": 8, "hidden": (16,), "lr": 0.01, "gamma": 0.9}
 LEARNERS = [rlnb.VPG, rlnb.A2C, rlnb.PPO]
@@ -208,3 +211,15 @@ def test_a_mujoco_preset_trains():
 def test_ppo_with_no_options_solves_the_classic_tasks(name, bar):
     run = rlnb.Run(name, rlnb.PPO(), steps=1e6).train(progress=False)
     assert run.evaluate(greedy=True).episode_return.mean() >= bar
+
+
+def test_the_loss_to_edit_on_the_page_of_ppo_is_the_librarys():
+    cells = json.loads((ROOT / "nbs/api/learners/on_policy/ppo.ipynb").read_text("utf-8"))["cells"]
+    (code,) = (text for x in cells if (text := "".join(x["source"])).startswith("def my_loss"))
+    exec(code, page := {"jnp": jax.numpy, "value_loss": value_loss})
+    numbers = np.random.default_rng(0).normal(size=(7, 50))
+    given = Prediction(*numbers[:3]), Target(*numbers[3:])
+    options = {"clip_ratio": 0.3, "clip_value": 0.4, "value_coef": 2, "entropy_coef": 3}
+    mine, metrics = page["my_loss"](*given, **options)
+    ours, known = rlnb.ppo_loss(*given, **options)
+    assert np.allclose([mine, *metrics.values()], [ours, *map(known.get, metrics)])

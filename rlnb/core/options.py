@@ -9,6 +9,7 @@ __all__ = ['Part', 'SHARES', 'option', 'options_table', 'given_options', 'set_gi
 # %% ../../nbs/api/core/options.ipynb #2df2827f
 import dataclasses
 import inspect
+import re
 import textwrap
 import typing
 from collections.abc import Callable, Iterable
@@ -79,10 +80,30 @@ def _options_section(cls: type) -> str:
     )
 
 
-def options_table(cls: type) -> str:
-    """A Markdown table of the options of `cls`, with their defaults and meanings."""
-    rows = [(f"`{name}`", f"`{default}`", doc) for name, default, doc in _documented(cls)]
-    rows = [("option", "default", "meaning"), ("---",) * 3, *rows]
+_LEARNER_GROUPS = {
+    "Experience": r"num_envs|rollout_steps|buffer_.*|learning_starts|normalize_[or].*|mask_.*",
+    "Networks": r".*hidden|activation|layer_norm|(en|de)coder|network|shared|rnn.*|last_.*|.*_std",
+    "Optimiser": r"(.*_)?lr(_.*)?|optimizer|.*max_grad_norm|weight_decay",
+}
+
+
+def options_table(cls: type, **groups: str) -> str:
+    """A Markdown table of the options of `cls`, with their defaults and meanings.
+
+    Those of its `_listed_first` lead. Each keyword is a heading, with a regular expression for the
+    names under it. A learner's options for experience, networks and the optimiser come last.
+    """
+    documented = _documented(cls)
+    if "num_envs" in (name for name, *_ in documented):
+        groups |= _LEARNER_GROUPS
+    patterns = {"Start here": "|".join(getattr(cls, "_listed_first", ()))} | groups
+    sections: dict[str, list[Any]] = {x: [] for x in ("Start here", "The method", *groups)}
+    for name, default, doc in documented:
+        title = next((k for k, x in patterns.items() if re.fullmatch(x, name)), "The method")
+        sections[title].append((f"`{name}`", f"`{default}`", doc))
+    rows = [("option", "default", "meaning"), ("---",) * 3]
+    for title, found in sections.items():
+        rows += [(f"**{title}**", "", "")] * (0 < len(found) < len(documented)) + found
     return "\n".join("| " + " | ".join(x.replace("|", "\\|") for x in row) + " |" for row in rows)
 
 # %% ../../nbs/api/core/options.ipynb #34d2b1b0

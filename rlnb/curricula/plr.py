@@ -74,15 +74,9 @@ class PLRState(struct.PyTreeNode):
     pool: Pool | None = None
     """New levels drawn ahead of time, if the environment's generator is costly."""
 
-# %% ../../nbs/api/curricula/plr.ipynb #f05dd773
-class PLR(Uniform):
-    """Prioritized Level Replay: replays the levels with the highest estimated regret.
-
-    Once the buffer of `buffer_size` levels is `min_fill` full, an update replays levels from it
-    with probability `replay_probability`, and otherwise scores new ones. With `robust`, only
-    replays are learnt from. Every update restarts all episodes, so the learner's `rollout_steps`
-    must cover one, and is raised if unset. For example, `Run("Maze", PPO(), PLR(), steps=10**7)`.
-    """
+# %% ../../nbs/api/curricula/plr.ipynb #a59dedb8
+class _PLROptions(Uniform):
+    """The options of `PLR`, with their checks and the defaults that follow the run."""
 
     buffer_size: int = option(
         default=4000,
@@ -137,6 +131,8 @@ class PLR(Uniform):
         doc='Options of the environment for drawing new levels, such as {"walls": 0} for empty '
         "mazes. Evaluation keeps the environment as it is.",
     )
+
+    _listed_first = ("score", "replay_probability", "buffer_size", "robust")
 
     def validate(self) -> None:
         """Refuses an unknown score, too few `levels` to fill the buffer, and options that clash."""
@@ -201,6 +197,16 @@ class PLR(Uniform):
                 f"{updates:,}. Use steps={needed * learner.batch_size:_} or more"
                 + (f", or buffer_size={fitting}." if fitting else ".")
             )
+
+# %% ../../nbs/api/curricula/plr.ipynb #f05dd773
+class PLR(_PLROptions):
+    """Prioritized Level Replay: replays the levels with the highest estimated regret.
+
+    Once the buffer of `buffer_size` levels is `min_fill` full, an update replays levels from it
+    with probability `replay_probability`, and otherwise scores new ones. With `robust`, only
+    replays are learnt from. Every update restarts all episodes, so the learner's `rollout_steps`
+    must cover one, and is raised if unset. For example, `Run("Maze", PPO(), PLR(), steps=10**7)`.
+    """
 
     def refresh_period(self, env: Env, learner: Learner) -> int:
         """The updates in which to play the buffer's size eight times over."""

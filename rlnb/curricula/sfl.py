@@ -300,6 +300,8 @@ class _SFLOptions(Uniform):
         "to a score for each level.",
     )
 
+    _listed_first = ("share", "buffer_size", "refresh_every", "num_levels", "score_steps")
+
     def validate(self) -> None:
         super().validate()
         if self.extra_levels is not None:

@@ -107,9 +107,9 @@ class Forward(NamedTuple):
     aux: Any
     """The network's `Heads.aux`."""
 
-# %% ../../../nbs/api/learners/on_policy/actor_critic.ipynb #a108368e
-class ActorCriticLearner(Learner):
-    """Everything of a policy-gradient method but its `update`."""
+# %% ../../../nbs/api/learners/on_policy/actor_critic.ipynb #b3885ba9
+class _ActorCriticOptions(Learner):
+    """The options that VPG, A2C and PPO share, and their checks."""
 
     # The objective.
     gae_lambda: float = option(
@@ -237,6 +237,10 @@ class ActorCriticLearner(Learner):
         """Refuses the sizes of a memory without `rnn`."""
         if self.rnn is None and self.network is None:
             self._refuse_without_rnn("rnn_size", "mix_hidden")
+
+# %% ../../../nbs/api/learners/on_policy/actor_critic.ipynb #a108368e
+class ActorCriticLearner(_ActorCriticOptions):
+    """Everything of a policy-gradient method but its `update`."""
 
     def build(self, spaces: Spaces) -> Any:
         """The flax module."""
