@@ -36,6 +36,8 @@ def deviation_for(entropy: float, size: int) -> float:
 
 @register_diagnosis("low_entropy")
 def low_entropy(evidence: Evidence) -> str | None:
+    if evidence.option("offline", False):
+        return None
     first, late = _first_entropy(evidence), evidence.late("entropy")
     if size := evidence.continuous_actions:
         first, late = deviation_for(first, size), deviation_for(late, size)
