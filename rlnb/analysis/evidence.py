@@ -65,6 +65,7 @@ def horizon_of(gamma: float) -> float:
 class Evidence:
     """What a diagnosis is given: a run's `metrics`, and its `env` and `policy` or else None.
 
+    Episodes are played on `levels`, or on random ones if that is None.
     `evidence[column]` is a column of the metrics. One that is absent reads as NaN, and every
     comparison with NaN is false, so a check is silent on runs that it does not concern.
     """
