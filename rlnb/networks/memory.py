@@ -22,6 +22,7 @@ def unroll(
     inputs: jax.Array,
     memory: Any,
     start: jax.Array,
+    every_step: bool = False,
 ) -> tuple[jax.Array, Any]:
     """Runs `cell` through time, with a memory of zero before each step that is a `start`.
 
@@ -30,16 +31,19 @@ def unroll(
         inputs: [time, rows, ...].
         memory: The memory before the first step: [rows, ...], or a pytree of such arrays.
         start: [time, rows]: whether a step is the first of its episode.
+        every_step: Whether to return the memory after every step, as [time, rows, ...].
 
     Returns:
         The outputs [time, rows, ...], and the memory after the last step.
     """
 
-    def step(memory: Any, row: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
-        return cell(select(row[1], jax.tree.map(jnp.zeros_like, memory), memory), row[0])
+    def step(memory: Any, row: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
+        fresh = jax.tree.map(jnp.zeros_like, memory)
+        memory, output = cell(select(row[1], fresh, memory), row[0])
+        return memory, (output, memory if every_step else None)
 
-    memory, outputs = jax.lax.scan(step, memory, (inputs, start))
-    return outputs, memory
+    memory, (outputs, memories) = jax.lax.scan(step, memory, (inputs, start))
+    return outputs, memories if every_step else memory
 
 
 def _project(x: jax.Array, width: int) -> jax.Array:
@@ -74,7 +78,9 @@ class GRU(nn.Module):
         return jnp.zeros((rows, self.size), jnp.float32)
 
     @nn.compact
-    def __call__(self, x: jax.Array, memory: Any, start: jax.Array) -> tuple[jax.Array, Any]:
+    def __call__(
+        self, x: jax.Array, memory: Any, start: jax.Array, every_step: bool = False
+    ) -> tuple[jax.Array, Any]:
         """The outputs [time, rows, size] for `x` [time, rows, features], and the last memory."""
         recurrent = self.param("recurrent", _orthogonal_gates, self.size, 3)
         bias = self.param("bias", nn.initializers.zeros, (self.size,), jnp.float32)
@@ -83,7 +89,7 @@ class GRU(nn.Module):
             h = gru_step(h, projected, recurrent, bias)
             return h, h
 
-        return unroll(cell, _project(x, 3 * self.size), memory, start)
+        return unroll(cell, _project(x, 3 * self.size), memory, start, every_step)
 
 # %% ../../nbs/api/networks/memory.ipynb #bbb46d7b
 def lstm_step(memory: Any, projected: jax.Array, recurrent: Any) -> tuple[jax.Array, jax.Array]:
@@ -110,7 +116,9 @@ class LSTM(nn.Module):
         return zeros, zeros
 
     @nn.compact
-    def __call__(self, x: jax.Array, memory: Any, start: jax.Array) -> tuple[jax.Array, Any]:
+    def __call__(
+        self, x: jax.Array, memory: Any, start: jax.Array, every_step: bool = False
+    ) -> tuple[jax.Array, Any]:
         """The outputs [time, rows, size] for `x` [time, rows, features], and the last memory."""
         recurrent = self.param("recurrent", _orthogonal_gates, self.size, 4)
 
@@ -118,7 +126,7 @@ class LSTM(nn.Module):
             c, h = lstm_step(memory, projected, recurrent)
             return (c, h), h
 
-        return unroll(cell, _project(x, 4 * self.size), memory, start)
+        return unroll(cell, _project(x, 4 * self.size), memory, start, every_step)
 
 
 RNNS: dict[str, type[GRU] | type[LSTM]] = {"gru": GRU, "lstm": LSTM}

@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from ..core.atoms import even_atoms, expected_value
+
 
 class LinearHeads(nn.Module):
     """A linear output layer for each task.
@@ -62,6 +64,8 @@ class QValues(struct.PyTreeNode):
     """Of each action's TD target, if the network predicts it."""
     bounds_gap: jax.Array | None = None
     """[heads]: the distance between the bounds of the log-variance."""
+    logits: jax.Array | None = None
+    """[rows, heads, actions, atoms]: of each action's return, if the network has atoms."""
 
 # %% ../../nbs/api/networks/multihead.ipynb #0b877c9b
 class QNetwork(nn.Module):
@@ -74,6 +78,7 @@ class QNetwork(nn.Module):
         heads: The number of tasks.
         dueling: Whether a head gives V and advantages, in place of Q itself.
         variance: Whether to predict a log-variance for each action, between two learnt bounds.
+        atoms: If given, each value is the mean of a distribution over so many atoms.
     """
 
     make_encoder: Callable[[], nn.Module]
@@ -82,12 +87,18 @@ class QNetwork(nn.Module):
     heads: int = 1
     dueling: bool = True
     variance: bool = False
+    atoms: int | None = None
 
     @nn.compact
     def __call__(self, obs: Any) -> QValues:
         """The values of every head, for a batch of observations."""
         x = self.make_layers()(self.make_encoder()(obs))
-        q = LinearHeads(self.heads, self.actions + self.dueling, name="heads")(x)
+        width = (self.actions + self.dueling) * (self.atoms or 1)
+        q = LinearHeads(self.heads, width, name="heads")(x)
+        if self.atoms:
+            logits = q.reshape(len(x), self.heads, -1, self.atoms)
+            logits = jax.vmap(dueling_q, -1, -1)(logits) if self.dueling else logits
+            return QValues(expected_value(logits, even_atoms(self.atoms)), x, logits=logits)
         if self.dueling:
             q = dueling_q(q)
         if not self.variance:
