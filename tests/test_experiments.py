@@ -10,6 +10,7 @@ import rlnb
 from rlnb.core.options import scheduled_options
 from rlnb.core.schedules import Schedule
 from rlnb.core.watching import layers_of
+from rlnb.learners.off_policy.xqc import XQC
 from rlnb.training.state import Counters, RunState
 from rlnb.training.update import create_train_state, one_update
 
@@ -132,6 +133,7 @@ def columns_of(run):
         ("CartPole", rlnb.PQN(**SIZES)),
         ("CartPole", rlnb.OWL(base=DQN, heads=2)),
         ("Pendulum", rlnb.SAC(**REPLAY, policy_delay=2, gradient_steps=2)),
+        ("Pendulum", XQC(**REPLAY, actor_hidden=(4,), gradient_steps=2)),
         pytest.param("Pendulum", rlnb.DreamerV1(), marks=pytest.mark.slow),
     ],
     ids=lambda x: type(x).__name__,
@@ -140,7 +142,8 @@ def test_every_learner_takes_schedules_and_is_watched(env, learner):
     run = rlnb.Run(env, learner, steps=10**4, watch=BOTH)
     config = run._trainer.config
     run._trainer.config = config.replace(learner=scheduled_everywhere(config.learner))
-    columns, layers = columns_of(run), layers_of(run.policy.params)
+    columns = columns_of(run)
+    layers = [x for x in layers_of(run.policy.params) if not x.startswith("statistics/")]
     assert {f"{kind}_norm/{x}" for kind in ("grad", "weight") for x in layers} <= columns
     assert any(name.startswith("dormant/") for name in columns)
     assert set(scheduled_options(run.learner)) <= columns

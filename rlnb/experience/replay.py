@@ -262,7 +262,7 @@ class Replay(Store):
     def _with_new_rows(self, priorities: Priorities, rows: jax.Array) -> Priorities:
         """The windows that `rows` complete get the largest priority, and those they break none."""
         time, before = len(rows), self.window - 1
-        complete = self.size[0] + jnp.arange(time) >= before
+        complete = jnp.minimum(self.size[0], self.length - time) + jnp.arange(time) >= before
         values = jnp.append(jnp.zeros(time), complete * priorities.largest)
         slots = jnp.append(rows, (rows - before) % self.length)[:, None] * self.num_envs
         return priorities.set(

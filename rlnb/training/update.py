@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from ..compiling.programs import compiled
+from ..compiling.programs import Donated, compiled
 from ..core.image_layouts import legacy_spaces
 from ..core.learner import Learner, Update
 from ..core.normalizers import Normalizers
@@ -32,6 +32,7 @@ from ..envs.contract import Env
 from ..experience.backends import collector_for
 from ..experience.collector import Actors, Episodes
 from ..experience.contract import Collector
+from ..experience.priorities import Priorities
 from rlnb.experience.transforms import (
     Context,
     Normalize,
@@ -42,7 +43,7 @@ from rlnb.experience.transforms import (
 )
 from .reports import MISFIT, Report, first_fault
 from .staging import MemberTable, attached, bases_of, detached
-from ..utils.trees import Tree, select
+from ..utils.trees import Tree, map_nodes, nodes_of, select
 
 # %% ../../nbs/api/training/update.ipynb #3991ecbf
 class Components(struct.PyTreeNode):
@@ -260,8 +261,12 @@ def one_update(
     key: jax.Array,
     progress: jax.Array,
     collector: Collector | None = None,
+    in_place: bool = False,
 ) -> tuple[TrainState, Report]:
-    """Plans a rollout, collects it and learns from it. The new state is `detached`."""
+    """Plans a rollout, collects it and learns from it. The new state is `detached`.
+
+    With `in_place`, it uses up the `Priorities` in `train_state`, which saves a copy of them.
+    """
     collector = collector or collector_for(components.env, outcomes=components.outcomes)
     now = components.at(progress)
     curriculum, plan, collect_key, learn_key = collector.bind(plan_rollout, now)(
@@ -276,6 +281,7 @@ def one_update(
         restart=plan.restart,
     )
     train_state = train_state.replace(curriculum=curriculum, actors=None)
+    train_state = map_nodes(Priorities, Donated, train_state) if in_place else train_state
     train_state, report = collector.bind(learn, now)(
         train_state, learn_key, plan, rollout, episodes, progress
     )
@@ -302,9 +308,12 @@ def run_updates(
     """
     collector = collector or collector_for(components.env, outcomes=components.outcomes)
     bases, any_level = bases_of(train_state.learner), not components.curriculum.chooses_levels
+    # A compiled loop copies priorities once and then changes them in place. So does one in Python.
+    if in_place := not collector.traceable and bool(nodes_of(Priorities, train_state)):
+        train_state = map_nodes(Priorities, partial(jax.tree.map, jnp.copy), train_state)
 
     def update(state: TrainState, key: jax.Array, progress: Any) -> tuple[TrainState, Report]:
-        return one_update(components, state.attached(bases), key, progress, collector)
+        return one_update(components, state.attached(bases), key, progress, collector, in_place)
 
     try:
         collector.resume(train_state.actors, any_level)
@@ -318,6 +327,11 @@ def run_updates(
 compiled_updates = compiled.across_devices(run_updates)
 
 # %% ../../nbs/api/training/update.ipynb #ff5d554a
+def _with_priorities(train_state: TrainState, other: TrainState) -> TrainState:
+    theirs = iter(nodes_of(Priorities, other))
+    return map_nodes(Priorities, lambda _: next(theirs), train_state)
+
+
 def _loop_in_python(
     update: Updater, train_state: TrainState, keys: jax.Array, progress: Any, count: Any
 ) -> tuple[TrainState, Report, int]:
@@ -325,7 +339,8 @@ def _loop_in_python(
     for bits, used in zip(np.asarray(jax.random.key_data(keys))[:count], progress, strict=False):
         after, report = update(train_state, bits, used)
         reports.append(report := jax.tree.map(np.asarray, report))
-        if report.fault:
+        if report.fault:  # Its priorities may be used up. The next are still finite, and as good.
+            train_state = _with_priorities(train_state, after)
             break
         train_state = after
     return train_state, jax.tree.map(lambda *rows: np.array(rows), *reports), len(reports)

@@ -19,6 +19,7 @@ import optax
 from ...core.atoms import RETURN_LIMIT, categorical_target, even_atoms, expected_value
 from ...core.options import option
 from ...core.spaces import Spaces, zeros
+from ...core.watching import watch_units
 from ...experience.replay import Batch
 from .base import Loss, OffPolicyState, State
 from .losses import sac_actor_loss, squashed_gaussian, temperature_loss
@@ -76,8 +77,9 @@ class NormalizedMLP(nn.Module):
         """The outputs of `rows`. With `train`, all rows give the statistics; else running ones."""
         linear = partial(nn.Dense, kernel_init=nn.initializers.orthogonal(), dot_general=product)
         for number, width in enumerate(self.hidden):
-            x = linear(width, use_bias=False, name=f"unit_{number}")(x)
-            x = getattr(nn, self.activation)(nn.BatchNorm(not train, epsilon=1e-3)(x))
+            layer = linear(width, use_bias=False, name=f"unit_{number}")
+            x = nn.BatchNorm(not train, epsilon=1e-3)(layer(x))
+            x = watch_units(layer, getattr(nn, self.activation)(x))
         return linear(self.outputs, name="unit_heads")(x[rows])
 
 # %% ../../../nbs/api/learners/off_policy/xqc.ipynb #3a8a1fc6
