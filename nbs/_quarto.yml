@@ -35,6 +35,7 @@ website:
           - tutorials/8_own_curriculum.ipynb
           - tutorials/9_research_loop.ipynb
           - tutorials/10_own_environment.ipynb
+          - tutorials/11_plasticity.ipynb
       - section: Guides
         contents: guides/*.ipynb
       - section: API reference

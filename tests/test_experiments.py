@@ -7,8 +7,8 @@ import pytest
 from helpers import assert_same_run, forbid_compiling
 
 import rlnb
+from rlnb import Schedule
 from rlnb.core.options import scheduled_options
-from rlnb.core.schedules import Schedule
 from rlnb.core.watching import layers_of
 from rlnb.learners.off_policy.xqc import XQC
 from rlnb.training.state import Counters, RunState
@@ -212,7 +212,8 @@ def test_a_change_that_the_state_cannot_carry_is_refused(change, reason):
 @pytest.mark.parametrize("learner", [PPO, DQN], ids=["PPO", "DQN"])
 def test_watching_changes_no_result(learner, tmp_path):
     plain = trained(rlnb.Run(GOAL, learner, steps=160))
-    watched = trained(trained(rlnb.Run(GOAL, learner, steps=160), 64).branch(tmp_path, watch=BOTH))
+    trained(rlnb.Run(GOAL, learner, steps=160, dir=tmp_path), 64)
+    watched = trained(rlnb.Run(GOAL, learner, steps=160, dir=tmp_path, watch=BOTH))
     assert same(plain, watched) and plain.episodes.equals(watched.episodes)
     assert not any("/" in name for name in plain.metrics if "norm" in name or "dormant" in name)
     last = watched.metrics.iloc[-1]

@@ -68,6 +68,13 @@ assert Path("acrobot.pdf").read_bytes().startswith(b"%PDF") and len(comparison.s
 masked, unmasked = (x.metrics.loaded.gt(table.loaded["best fit"]).argmax() for x in runs.values())
 assert 2 * masked < unmasked and table.loaded["PPO with the mask"] > table.loaded["best fit"] + 10
 assert (best_fit(obs), action[0]) == (0, 1)""",
+    "11_plasticity": """
+first, last = by_rule(worn).iloc[1], by_rule(worn).tail(5).mean()
+assert last.episode_return < first.episode_return and (last > first)[dormant + weights].all()
+low, rising = (x.tail(5).mean() for x in scans.values())
+assert low.episode_return > 0.5 and rising[dormant[1]] > low[dormant[1]] + 0.15
+assert table["mean return"].idxmax() == "both" == table.iloc[:, 1].idxmin()
+assert table.iloc[:3, 1].min() > 0.7""",
 }
 
 

@@ -78,7 +78,7 @@ def policies_of(trainer: Trainer) -> dict[int, Callable[[], Policy]]:
     @lru_cache(2)  # A policy may hold a replay buffer.
     def read(folder: Folder, step: int) -> Policy:
         checkpoint = folder.read_snapshot(step, lazily=True)
-        return unpack(config, checkpoint).train_state.policy(config.components)
+        return unpack(config, checkpoint).policy(config)
 
     steps = sorted(folder.snapshots()) if (folder := trainer.snapshot_folder) else []
     return {

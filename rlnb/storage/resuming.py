@@ -101,7 +101,7 @@ def matches(saved: Any, value: Any) -> bool:
 
 def _may_differ(path: str) -> bool:
     """Whether a setting changes no result, or is one that only a save can set."""
-    neutral = ("save_every", "workers", "video_every", "video_episodes", "stop_at")
+    neutral = ("save_every", "workers", "video_every", "video_episodes", "stop_at", "watch")
     return path in (*neutral, "legacy_images", "unshifted_actions") or path.endswith(".buffer_on")
 
 
