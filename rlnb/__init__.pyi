@@ -36,6 +36,10 @@ from .curricula.stages import Stages as Stages
 from .curricula.tasks import Tasks as Tasks
 from .curricula.uniform import Uniform as Uniform
 from .envs.adapters.vector import from_vector as from_vector
+from .datasets.dataset import Dataset as Dataset
+from .datasets.dataset import load_dataset as load_dataset
+from .datasets.play import play as play
+from .datasets.recording import record as record
 from .envs.catalog import load_levels as load_levels
 from .envs.catalog import make as make
 from .envs.catalog import register_adapter as register_adapter
@@ -58,6 +62,8 @@ from .learners.continual.last_layers import BayesianLayers as BayesianLayers
 from .learners.continual.owl import OWL as OWL
 from .learners.continual.owl import with_bandit as with_bandit
 from .learners.exploration.rnd import RND as RND
+from .learners.offline.bc import BC as BC
+from .learners.offline.iql import IQL as IQL
 from .learners.on_policy.ppo import PPO as PPO
 from .learners.continual.regularizers import EWC as EWC
 from .learners.continual.regularizers import Functional as Functional

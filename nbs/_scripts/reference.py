@@ -24,6 +24,7 @@ PAGES = {
     "learners": "Learners",
     "curricula": "Curricula",
     "envs": "Environments and levels",
+    "datasets": "Data sets",
     "analysis": "Evaluation and analysis",
     "views": "Plots and views",
     "tracking": "Trackers",

@@ -119,6 +119,10 @@ class Learner(Options, ABC):
         spread_options: The options that set how widely it samples, in evaluation too. Runs that
             differ in them are compared by their greedy actions.
         value_metrics: Its metrics that scale with the reward. The run reports them in raw units.
+        takes_data: Whether it learns from a run's `data=`, which `update` gets as `Rollout.data`.
+        offline: Whether it collects nothing, and its rollouts are drawn from that data.
+        network_options: The options that shape its network. With `init_from` they are by default
+            the source's, if that lists the same ones.
         mask_actions: Whether it is given `Percept.mask`, and keeps to it. A subclass makes this an
             option.
     """
@@ -143,6 +147,9 @@ class Learner(Options, ABC):
     exploration_options: ClassVar[tuple[str, ...]] = ()
     spread_options: ClassVar[tuple[str, ...]] = ()
     value_metrics: ClassVar[tuple[str, ...]] = ()
+    takes_data: ClassVar[bool] = False
+    offline: ClassVar[bool] = False
+    network_options: ClassVar[tuple[str, ...]] = ()
     mask_actions: ClassVar[bool] = False
 
     @abstractmethod
@@ -220,6 +227,22 @@ class Learner(Options, ABC):
         """A new `state` that starts from other weights."""
         return state.replace(params=params)
 
+    def with_head_start(self, *, data: bool, weights: bool) -> Self:
+        """Itself with the defaults for a run that is given `data=`, `init_from=` or both."""
+        return self
+
+    def warm_started(self, state: Any) -> Any:
+        """`state` as a run with `init_from` begins, once `with_params` has given it the weights."""
+        return state
+
+    def imitation_loss(self, state: Any, percept: Percept, action: jax.Array) -> tuple[Any, Any]:
+        """A loss for not taking another agent's raw `action`, and the weights to step on from.
+
+        Those are `state.params`, with any statistics updated. With this method, `init_from` takes
+        agents that have other networks.
+        """
+        raise TypeError(f"{type(self).__name__} cannot imitate.")
+
     def change_task(self, state: Any, key: jax.Array, task: int) -> Any:
         """Called from the host before the curriculum moves on to `task`."""
         return state
@@ -259,6 +282,11 @@ class Learner(Options, ABC):
     def has_q_values(self) -> bool:
         """Whether `q_values` can be called. Writing that method declares it."""
         return self._writes("q_values")
+
+    @property
+    def can_imitate(self) -> bool:
+        """Whether it has an actor that `imitation_loss` trains. Writing that method declares it."""
+        return self._writes("imitation_loss")
 
     @property
     def has_videos(self) -> bool:

@@ -21,10 +21,12 @@ from ..core.options import checked
 from ..core.schedules import at_peak, refuse_annealing_twice, schedules_in, with_values
 from ..curricula.contract import Curriculum
 from ..curricula.uniform import Uniform
+from ..datasets.dataset import as_dataset
 from ..envs.adapters.host import naming_imports, require_sound
 from ..envs.catalog import as_env
 from ..envs.contract import Env, require_levels
-from .warm_start import WarmStart, WeightSource
+from ..experience.backends import collector_for
+from .warm_start import WarmStart, WeightSource, default_warmup
 from ..storage.checkpoint import Checkpoint, reading
 from ..storage.directory import Folder
 from ..storage.migrations import migrate_settings
@@ -41,7 +43,7 @@ from ..training.best import require_best_column
 from ..training.checkpointing import announce_resuming, changes_since, require_same_run
 from ..training.config import MOST_STEPS, RunConfig
 from ..training.provenance import latest
-from ..training.state import start, unpack
+from ..training.state import unpack
 from ..training.trainer import Trainer
 from ..utils.devices import Devices, as_mesh, placed_on
 from ..utils.errors import CheckpointError
@@ -101,9 +103,25 @@ def fitted_parts(keywords: dict[str, Any]) -> dict[str, Any]:
     curriculum = checked("curriculum", keywords["curriculum"], Curriculum)
     steps = checked("steps", keywords["steps"], int, low=1, high=MOST_STEPS)
     env, given = keywords["env"], {"curriculum": curriculum, "learner": learner}
-    fitted = at_peak(curriculum).fitted(env, at_peak(learner).fitted(env.spaces), steps)
+    data, weights = (keywords.get(name) is not None for name in ("data", "init_from"))
+    learner = at_peak(learner).fitted(env.spaces)
+    learner = learner.with_head_start(data=data, weights=weights) if data or weights else learner
+    fitted = at_peak(curriculum).fitted(env, learner, steps)
     pairs = zip(given.items(), fitted, strict=True)
     return keywords | {name: with_values(x, schedules_in(part)) for (name, part), x in pairs}
+
+
+def _defaults_for(keywords: dict[str, Any]) -> dict[str, Any]:
+    """The settings that `keywords` leaves out, and whose defaults follow from data or weights."""
+    env, learner, steps = keywords["env"], keywords["learner"], int(keywords["steps"])
+    defaults = dict[str, Any]()
+    if keywords["init_from"] is not None and not learner.offline:
+        defaults["critic_warmup"] = default_warmup(learner, steps)
+    if learner.offline and env.longest_episode() and keywords.get("eval_random_levels") != 0:
+        defaults["eval_every"] = -(-steps // 10)  # Or else its curves would show no return.
+        if not collector_for(env).traceable:
+            defaults |= {"eval_random_levels": 10, "eval_episodes": 1}
+    return {name: x for name, x in defaults.items() if name not in keywords}
 
 
 def _resumed_config(
@@ -146,7 +164,12 @@ def new_trainer(
     `kept` is for the runs of a sweep or a search: one that is resumed adds to it, and a new one
     takes its values.
     """
-    warm_start, folder = WarmStart(init_from), None if dir is None else run_folder(dir)
+    warm_start = WarmStart(init_from, lambda path: open_trainer(path).policy())
+    folder = None if dir is None else run_folder(dir)
+    if options.get("critic_warmup") is None:
+        options.pop("critic_warmup", None)
+    if options.get("data") is not None:
+        options["data"] = as_dataset(options["data"])
     kept = SavedValues() if kept is None else kept
     not_given = {*not_given, *(preset.untouched if preset else ())}
     with current_code(), placed_on(as_mesh(devices)):
@@ -154,6 +177,8 @@ def new_trainer(
         env = as_env(env)
         keywords = options | {"env": env, "learner": learner, "curriculum": chosen}
         keywords = fitted_parts(keywords | {"init_from": warm_start.name})
+        keywords |= (defaults := _defaults_for(keywords))
+        not_given |= defaults.keys()
         if isinstance(options.get("eval_env"), str):
             keywords["eval_env"] = as_env(options["eval_env"])
         revision = None if folder is None else folder.stamp()
@@ -166,14 +191,14 @@ def new_trainer(
         else:
             given = tuple(given_names(keywords, not_given))
             keywords |= warm_start.conventions(env)
-            keywords["learner"] = warm_start.normalizing_alike(keywords["learner"])
+            keywords["learner"] = warm_start.alike(keywords["learner"], env.spaces)
             config = RunConfig(**kept.applied(RunConfig, keywords, not_given=not_given))
             refuse_unkept_results(config, folder is not None, has_trackers)
             refuse_wrong_results(config)
             refuse_annealing_twice(learner)
             if not str(kept):  # Or else it must be like the saved runs beside it.
                 review(config)
-            run_state = start(config, warm_start.weights_for(learner))
+            run_state = warm_start.start(config)
             path, made_by = folder.path if folder else None, preset.name if preset else None
             origin = Origin.of(flat_settings(config), path, made_by)._replace(given=given)
             run_state = dataclasses.replace(run_state, origin=origin)
@@ -224,6 +249,7 @@ def open_trainer(
             raise ValueError(f"its snapshot for step {at:,} holds step {reached:,}")
     with current_code(), naming_imports(checkpoint.about.get("imports")):
         given = {name: as_env(x) if name == "env" else x for name, x in (parts or {}).items()}
+        given |= {"data": as_dataset(given["data"])} if "data" in given else {}
         config = _opened_config(checkpoint, given)
         found = changes_since(checkpoint, config)
         if other := "".join(f"\n  {x}" for x in found if not x.only_code):

@@ -23,6 +23,8 @@ from ..core.options import checked
 from ..core.policy import Policy
 from ..core.watching import Watch
 from ..curricula.contract import Buffer, Curriculum
+from ..datasets.dataset import Dataset
+from ..datasets.recording import record
 from ..envs.catalog import as_env
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
@@ -97,7 +99,12 @@ class Run:
         steps: The budget, in environment steps. Schedules follow it.
         seed: The seed of everything random in training.
         dir: The folder in which the run saves itself.
+        data: A `Dataset`, or what `load_dataset` takes. BC and IQL learn from it alone, and by
+            default evaluate ten times. DQN, SAC and XQC draw half of each minibatch from it.
         init_from: A run, a policy or a run's folder, whose weights and normalisers to start from.
+            Another kind of learner's policy, such as a clone's, is distilled if it does not fit.
+        critic_warmup: With `init_from`, the steps for which only the critic learns. By default a
+            fifth of the budget, up to 10,000 steps or 20 updates. 0 starts as a new run does.
         trackers: One or several, such as `rlnb.TensorBoard()`.
         callbacks: Functions `callback(run, row)` that can add columns or stop the run.
         devices: The devices that share the environments: a number, "all" or a list.
@@ -148,7 +155,9 @@ class Run:
         steps: float,
         seed: int = 0,
         dir: PathLike | None = None,
+        data: Dataset | PathLike | None = None,
         init_from: "Run | Policy | PathLike | None" = None,
+        critic_warmup: float | None = None,
         trackers: Trackers = None,
         callbacks: Callbacks = None,
         devices: Devices = None,
@@ -418,6 +427,28 @@ class Run:
         )
 
     @_suggesting
+    def record(
+        self,
+        episodes: int,
+        *,
+        levels: Levels | None = None,
+        greedy: bool = False,
+        seed: int = 0,
+        env: Env | str | Callable[[], Any] | None = None,
+        head: Head = None,
+        max_steps: int | None = None,
+    ) -> Dataset:
+        """Plays whole episodes, and returns them as a data set for `Run(..., data=)`.
+
+        Args:
+            episodes, levels, greedy, env, head: As for `evaluate`.
+            seed: The seed of the levels and the episodes, which differ from those of `evaluate`.
+            max_steps: Truncates an episode, as for `rollout`.
+        """
+        how: dict[str, Any] = {"greedy": greedy, "seed": seed, "head": head, "max_steps": max_steps}
+        return record(self._env_or_own(env), self.policy, episodes, levels=levels, **how)
+
+    @_suggesting
     def worst_case(
         self,
         levels: int | Levels = 10_000,
@@ -605,6 +636,6 @@ def load(
             overwrite later progress.
         trackers, callbacks, devices: As for `Run`. They are not saved with a run.
         **parts: Any code of your own, which a save does not hold: `env=`, `learner=`,
-            `curriculum=`, or an option such as `loss=`.
+            `curriculum=`, or an option such as `loss=`. To train on with a data set, `data=`.
     """
     return as_run(open_trainer(dir, step, devices, parts), trackers, callbacks)

@@ -71,7 +71,9 @@ ADDED: dict[int, dict[str, Json]] = {
         "networks.ActorCritic": {"layer_norm": False, "beta": False},
     },
     5: {
-        "Run": {"unshifted_actions": True, "watch": []},
+        "learners.SAC": {"anchor_coef": 1.0},
+        "learners.XQC": {"anchor_coef": 1.0},
+        "Run": {"data": None, "critic_warmup": 0, "unshifted_actions": True, "watch": []},
         "curricula.SFL": {"score_epsilon": 0.0},
     },
 }

@@ -58,7 +58,7 @@ def find_class(name: str, kind: type = object) -> Any:
     raise ValueError(f"There is no {what} {name!r}. {suggest(name, usable)}")
 
 # %% ../../nbs/api/storage/registry.ipynb #9d0d528e
-_LOOKED_UP = ("encoder", "optimizer", "score", "init_from", "keep_best", "outcomes")
+_LOOKED_UP = ("encoder", "optimizer", "score", "init_from", "data", "keep_best", "outcomes")
 _PATH_OR_MODULE = re.compile(r"[/\\]|^~|\w\.[a-z_]|\w:[A-Za-z_]")
 
 

@@ -24,6 +24,7 @@ import numpy as np
 from ..compiling.fingerprints import is_plain, lasting_fingerprint
 from ..core.options import Options
 from ..envs.levels import LevelSet, levels_from_named
+from ..experience.recorded import Recorded
 from .arguments import as_array, as_json, types_of, with_types
 from .registry import built_ins, must_be_passed, name_of, options_to_pass
 from ..utils.arrays import to_named
@@ -79,6 +80,8 @@ def describe(
         return os.fsdecode(value)
     if is_plain(value):
         return value
+    if isinstance(value, Recorded):
+        return value.name
     if isinstance(value, dict) and all(isinstance(name, str) for name in value):
         return {"dict": {k: describe(x, arrays, f"{path}/{k}", code) for k, x in value.items()}}
     if hasattr(value, "__array__") and not isinstance(value, type):

@@ -82,8 +82,9 @@ class Conditions(NamedTuple):
     ) -> "Conditions":
         """Those of a run with the flat `settings`, whose learners have these `classes`."""
         noisy = {name for name in settings if own_act and name.partition(".")[0] == "learner"}
-        spread = set()
+        spread, offline = set(), False
         for owner, kind in classes:
+            offline |= kind.offline
             noisy |= {f"{owner}.{name}" for name in kind.exploration_options}
             defaults = {x.name: x.default for x in dataclasses.fields(kind)}
             for name in kind.spread_options:
@@ -95,6 +96,7 @@ class Conditions(NamedTuple):
         levels = levels if "digest" in str(levels) else None  # As a `LevelSet` is described.
         env = _under({**settings, "env": settings["env"].partition(" ")[0]}, "env")  # No digest.
         # Noise may follow a schedule, which another budget ends elsewhere.
+        uniform &= not (settings.get("data") and offline)  # It has no returns in training.
         return cls(
             env, uniform, levels, repr((noise, steps)) if noise else "", repr(sorted(spread))
         )
@@ -104,6 +106,7 @@ class Conditions(NamedTuple):
         """Those of a run with these `arguments`."""
         nodes = {x: describe(arguments[x], {}) for x in ("env", "learner", "curriculum")}
         settings, learner = flat_description(nodes), arguments["learner"]
+        settings["data"] = arguments.get("data") is not None
         return cls.of(
             settings, arguments["steps"], _classes_in(learner), _acts_its_own_way(learner)
         )

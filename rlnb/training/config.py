@@ -23,6 +23,7 @@ from ..envs.check import check_shapes
 from ..envs.contract import Env
 from ..envs.levels import LevelSet
 from ..experience.backends import collector_for
+from ..experience.recorded import Recorded
 from ..experience.transforms import Transform
 from .update import Components
 from ..utils.errors import suggest
@@ -61,6 +62,9 @@ class RunConfig(Options):
     video_episodes: int = option(default=1, low=1, high=100)
     init_from: str | None = None
     """Where the first weights came from: a folder, or a digest of them."""
+    critic_warmup: int = option(default=0, low=0, high=MOST_STEPS)
+    data: Recorded | str | None = None
+    """A data set, or only its digest in a run that was opened without it."""
     bonus: Transform | None = None
     keep_best: str | None = None
     stop_at: float | None = None
@@ -77,6 +81,7 @@ class RunConfig(Options):
         if self.legacy_images:
             vars(self)["legacy_images"] = needs_legacy_images(self.env.observation_space)
         collector = collector_for(self.env, self.workers)  # Refuses workers that cannot be used.
+        self._refuse_unused_data()
         if self.lagged_refresh and not collector.traceable:
             raise ValueError(f"lagged_refresh is for compiled environments, not {self.env!r}.")
         if self.lagged_refresh and not self.refresh_period:
@@ -118,6 +123,24 @@ class RunConfig(Options):
                     f"{count} eval_levels, not {self.eval_heads}."
                 )
 
+    def _refuse_unused_data(self) -> None:
+        learner, name = self.learner, type(self.learner).__name__
+        if self.critic_warmup and self.init_from is None:
+            raise ValueError(
+                "critic_warmup is for a run that starts from weights, with init_from=."
+            )
+        if self.data is not None and not learner.takes_data:
+            raise ValueError(
+                f"{name} cannot learn from data=. BC and IQL can, as can DQN, SAC and XQC while "
+                f"they collect. For a policy gradient, train a clone with BC and pass init_from=."
+            )
+        if learner.offline and self.data is None:
+            raise ValueError(f"{name} learns from recorded episodes, so it needs data=.")
+        if learner.offline and (self.bonus or self.workers or self.curriculum.chooses_levels):
+            raise ValueError(
+                f"{name} collects nothing, so it takes no curriculum, bonus or workers."
+            )
+
     def _refuse_oversized_evaluation(self) -> None:
         named = len(self.eval_levels) if isinstance(self.eval_levels, LevelSet) else 0
         levels = named + self.eval_random_levels + self.eval_train_levels
@@ -138,6 +161,11 @@ class RunConfig(Options):
         transforms = () if self.bonus is None else (self.bonus,)
         parts = Components(self.env, self.learner, self.curriculum, transforms, self.outcomes)
         parts = parts.replace(unshifted_actions=self.unshifted_actions, watch=self.watch)
+        parts = parts.replace(critic_warmup=float(self.critic_warmup) or None)
+        if isinstance(self.data, Recorded):
+            spaces = unshifted(self.env.spaces) if self.unshifted_actions else self.env.spaces
+            steps = self.data.replay(spaces, self.learner.mask_actions and spaces.masked)
+            parts = parts.replace(data=steps, data_name=self.data.name)
         return parts.replace(legacy_images=self.legacy_images, lagged_refresh=self.lagged_refresh)
 
     @cached_property

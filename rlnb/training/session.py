@@ -86,6 +86,8 @@ class Session:
             trainer.require_agreement()
             counters = trainer.run_state.counters
             self.until = min(self._asked_until or counters.budget, counters.budget)
+            if self.has_updates_left():
+                trainer.require_data()
             self._seconds, self._reported_step = counters.seconds, self._last_row_step()
             self._opened_at = self.saved_at = time.perf_counter()
             with self._reporting():

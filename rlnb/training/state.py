@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['RETURN_SHARE', 'Counters', 'RunState', 'require_room', 'train_state_shapes', 'weights_of', 'start_alike', 'start',
-           'pack', 'history_of', 'provenance_of', 'unpack']
+           'with_weights', 'pack', 'history_of', 'provenance_of', 'unpack']
 
 # %% ../../nbs/api/training/state.ipynb #9be41b69
 import dataclasses
@@ -20,8 +20,10 @@ from ..core.policy import Policy
 from ..core.schedules import schedules_in, with_values
 from ..core.seeds import key_for
 from ..curricula.contract import Buffer
+from ..experience.data_collector import fitted_to
 from ..experience.replay import Replay
 from ..experience.tables import DeviceTable, HostTable
+from ..experience.transforms import Context
 from ..storage.buffers import state_from_named, state_to_named
 from ..storage.checkpoint import Checkpoint
 from ..storage.migrations import migrate_arrays
@@ -164,8 +166,8 @@ def start_alike(one: Components, other: Components) -> bool:
     return bool(jax.tree.all(jax.tree.map(np.array_equal, *weights)))
 
 
-def start(config: RunConfig, weights: Arrays | None = None) -> RunState:
-    """A run at step 0, with new weights or the given ones."""
+def start(config: RunConfig) -> RunState:
+    """A run at step 0, with new weights, and with the statistics of any data."""
     train_state_shapes(config)
     parts = config.components.at(0.0)
     for name, schedule in schedules_in(config.learner).items():
@@ -174,19 +176,26 @@ def start(config: RunConfig, weights: Arrays | None = None) -> RunState:
         if not start_alike(*(parts.replace(learner=x) for x in ends)):
             raise ValueError(f"{name} sets the first weights, so a schedule would not move it.")
     train_state = create_train_state(parts, key_for(config.seed, "start"))
-    if weights is not None:
-        wanted = _weights(train_state.learner.params, train_state.normalizers).items()
-        try:
-            params, obs, returns = (from_named(x, weights, prefix) for prefix, x in wanted)
-        except ValueError as error:
-            raise ValueError(
-                f"init_from needs a run with the same network and normalisers, but {error}."
-            ) from error
-        train_state = train_state.replace(
-            learner=parts.learner.with_params(train_state.learner, params),
-            normalizers=train_state.normalizers.replace(obs=obs, returns=returns),
-        )
+    if parts.data is not None:
+        fitted = fitted_to(train_state.normalizers, parts.data, Context(parts.env, parts.learner))
+        train_state = train_state.replace(normalizers=fitted)
     return RunState(train_state, Counters(config.steps))
+
+
+def with_weights(config: RunConfig, run_state: RunState, weights: Arrays) -> RunState:
+    """A run at step 0 with the weights and normalisers of another."""
+    train_state, learner = run_state.train_state, run_state.parts(config).learner
+    wanted = _weights(train_state.learner.params, train_state.normalizers).items()
+    try:
+        params, obs, returns = (from_named(x, weights, prefix) for prefix, x in wanted)
+    except ValueError as error:
+        raise ValueError(
+            f"init_from needs a run with the same network and normalisers, but {error}."
+        ) from error
+    state = learner.with_params(train_state.learner, params)
+    state = learner.warm_started(state) if config.critic_warmup else state
+    normalizers = train_state.normalizers.replace(obs=obs, returns=returns)
+    return run_state.after(train_state.replace(learner=state, normalizers=normalizers))
 
 # %% ../../nbs/api/training/state.ipynb #15879ff3
 def pack(config: RunConfig, run_state: RunState) -> Checkpoint:

@@ -14,7 +14,6 @@ import numpy as np
 
 from ..core.policy import Policy
 from ..curricula.contract import Buffer
-from ..experience.backends import collector_for
 from ..experience.tables import HostTable
 from ..storage.buffers import state_to_named
 from ..storage.directory import Folder
@@ -55,7 +54,7 @@ class Trainer(CheckpointManager):
         super().__init__(config, run_state, folder, revision)
         self.mesh = as_mesh(devices)
         self.writes = leads(self.mesh)
-        self.collector = collector_for(config.env, config.workers, config.outcomes)
+        self.collector = config.components.collector(config.workers)
         self.pacer = Pacer()
         with placed_on(self.mesh):
             longest = schedule.most_updates(config)
@@ -128,6 +127,14 @@ class Trainer(CheckpointManager):
                 "This agent has only its weights: it shipped without the rest, or its replay "
                 "buffer was damaged. So it cannot be saved or trained on. Start a new run from "
                 "its weights, with init_from=run."
+            )
+
+    def require_data(self) -> None:
+        """Refuses to train a run that was opened without its data set."""
+        if isinstance(name := self.config.data, str):
+            raise ValueError(
+                f"This run learns from a data set of {name}, which its save does not hold. To "
+                "train on, open it with load(dir, data=dataset)."
             )
 
     def require_agreement(self) -> None:

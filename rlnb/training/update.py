@@ -32,7 +32,9 @@ from ..envs.contract import Env
 from ..experience.backends import collector_for
 from ..experience.collector import Actors, Episodes
 from ..experience.contract import Collector
+from ..experience.data_collector import DataCollector
 from ..experience.priorities import Priorities
+from ..experience.replay import Replay
 from rlnb.experience.transforms import (
     Context,
     Normalize,
@@ -43,6 +45,7 @@ from rlnb.experience.transforms import (
 )
 from .reports import MISFIT, Report, first_fault
 from .staging import MemberTable, attached, bases_of, detached
+from .warm_up import actor_share, held, part_way
 from ..utils.trees import Tree, map_nodes, nodes_of, select
 
 # %% ../../nbs/api/training/update.ipynb #3991ecbf
@@ -62,6 +65,19 @@ class Components(struct.PyTreeNode):
     """Whether the learner finds images by the first release's rule."""
     lagged_refresh: bool = struct.field(pytree_node=False, default=False)
     """Whether the state keeps the policy of the curriculum's last refresh."""
+    data: Replay | None = None
+    """The steps of the run's data set. They are only read, and never saved."""
+    data_name: str | None = struct.field(pytree_node=False, default=None)
+    """Its digest, so that runs which are updated together have the same one."""
+    critic_warmup: float | None = None
+    """After a warm start, the steps for which [the actor is held](warm_up.ipynb)."""
+
+    def collector(self, workers: int = 0) -> Collector:
+        """What gives the learner its rollouts."""
+        if self.learner.offline:
+            return DataCollector(self.env, data=self.data)
+        return collector_for(self.env, workers, self.outcomes)
+
     watch: tuple[Watch, ...] = struct.field(pytree_node=False, default=())
     """What is [logged of each layer](../core/watching.ipynb)."""
 
@@ -108,6 +124,8 @@ class TrainState(struct.PyTreeNode):
     """The states of `Components.transforms`, by name."""
     lagged: Any = None
     """With `lagged_refresh`, the learner's state and the normalisers at the last refresh."""
+    warm_updates: jax.Array | None = None
+    """The updates so far, in a run whose actor is held at first."""
 
     @property
     def transform_states(self) -> dict[str, Any]:
@@ -167,14 +185,34 @@ def create_train_state(components: Components, key: jax.Array) -> TrainState:
         raise ValueError(
             f"A plan's queue needs the shape [depth, {learner.num_envs}], not {shape}."
         )
-    actors = collector_for(env).initial_actors(policy, keys[3], plan.queue, plan.task)
+    actors = components.collector().initial_actors(policy, keys[3], plan.queue, plan.task)
     states = init_transforms(
         components.all_transforms, key, actors.percept.obs, Context(env, learner)
     )
     train_state = TrainState(policy.state, curriculum, actors, Normalizers(), None)
+    if components.critic_warmup is not None:
+        train_state = train_state.replace(
+            learner=learner.warm_started(train_state.learner),
+            warm_updates=jnp.int32(0) if learner.can_imitate else None,
+        )
     return strip_weak_types(train_state.with_transform_states(states).with_lagged(components))
 
 # %% ../../nbs/api/training/update.ipynb #4dbd7008
+def _warming_up(components: Components, before: TrainState, after: TrainState) -> TrainState:
+    """`after` an update, with the actor and its normaliser held back if the run has just begun."""
+    if before.warm_updates is None or components.critic_warmup is None:
+        return after
+    steps = before.warm_updates * jnp.float32(components.learner.batch_size)
+    share = actor_share(steps, components.critic_warmup)
+    params = held(before.learner.params, after.learner.params, share)
+    obs = part_way(before.normalizers.obs, after.normalizers.obs, share)
+    return after.replace(
+        learner=after.learner.replace(params=params),
+        normalizers=after.normalizers.replace(obs=obs),
+        warm_updates=before.warm_updates + (share < 1),
+    )
+
+
 def _scalars(*groups: Mapping[str, Any]) -> dict[str, jax.Array]:
     metrics: dict[str, Any] = {}
     for group in groups:
@@ -228,12 +266,14 @@ def learn(
     learn_key, observe_key = jax.random.split(key)
     plan = plan.replace(learn=True) if plan.learn is None else plan
     states, context = train_state.transform_states, Context(env, learner, plan.learn)
+    if learner.offline:  # The normalisers have seen all of the data, and stay as they are.
+        context = context._replace(learn=False)
     results = apply_transforms(components.all_transforms, states, key, rollout.transitions, context)
     *_, shaped, normalized = results.values()
     read = train_state.normalizers.scale_reward(rollout.transitions.reward)
     steps = normalized.steps.replace(env_reward=read) if learner.reads_reward else normalized.steps
     state, steps = learner.before_update(train_state.learner, steps, shaped.steps, normalized.state)
-    seen = rollout.replace(transitions=steps)
+    seen = rollout.replace(transitions=steps, data=None if learner.offline else components.data)
     update = _maybe_update(components, plan.learn, state, learn_key, seen, progress)
     unit = normalized.state.reward_unit
     estimates = jax.tree.map(lambda x: x * unit, (update.values, update.advantages))
@@ -249,8 +289,9 @@ def learn(
     both = steps.obs, select(steps.terminated, steps.obs, steps.next_obs)  # Truncation bootstraps.
     worst = jnp.maximum(*(worst_misfits(env.observation_space, x, cast=stored) for x in both))
     fault = jnp.where((worst != -jnp.inf).any(), MISFIT, fault)
-    train_state = train_state.with_transform_states({name: x.state for name, x in results.items()})
-    train_state = train_state.replace(learner=update.state, curriculum=curriculum)
+    after = train_state.with_transform_states({name: x.state for name, x in results.items()})
+    after = after.replace(learner=update.state, curriculum=curriculum)
+    train_state = _warming_up(components, train_state, after)
     report = Report(episodes, metrics, _scalars(observed), fault, worst)
     return strip_weak_types(train_state).detached(), report
 
@@ -267,7 +308,7 @@ def one_update(
 
     With `in_place`, it uses up the `Priorities` in `train_state`, which saves a copy of them.
     """
-    collector = collector or collector_for(components.env, outcomes=components.outcomes)
+    collector = collector or components.collector()
     now = components.at(progress)
     curriculum, plan, collect_key, learn_key = collector.bind(plan_rollout, now)(
         train_state.curriculum, key
@@ -306,7 +347,7 @@ def run_updates(
     Returns the new state, `detached`; a report with a row for each update; and how many were
     made. Steps in Python cannot be taken again, so there the state is that from before a fault.
     """
-    collector = collector or collector_for(components.env, outcomes=components.outcomes)
+    collector = collector or components.collector()
     bases, any_level = bases_of(train_state.learner), not components.curriculum.chooses_levels
     # A compiled loop copies priorities once and then changes them in place. So does one in Python.
     if in_place := not collector.traceable and bool(nodes_of(Priorities, train_state)):
@@ -409,7 +450,8 @@ def run_together(
             return jnp.stack(leaves)[place] if isinstance(leaves[0], jax.Array) else leaves[0]
 
         tables = [MemberTable(list(each), place) for each in zip(*bases, strict=True)]
-        return one_update(jax.tree.map(own, *members), state.attached(tables), *arguments)
+        parts = jax.tree.map(own, *(x.replace(data=None) for x in members))
+        return one_update(parts.replace(data=members[0].data), state.attached(tables), *arguments)
 
     batched = partial(jax.vmap(update), jnp.arange(len(members)))
     return _loop_in_jax(batched, train_states, keys, progress, count)

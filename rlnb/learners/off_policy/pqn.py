@@ -8,7 +8,7 @@ __all__ = ['PQNExtras', 'q_lambda_returns', 'PQNNetwork', 'PQNState', 'q_lambda_
 # %% ../../../nbs/api/learners/off_policy/pqn.ipynb #3f4cd195
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import gymnasium
@@ -148,6 +148,10 @@ class _PQNOptions(Learner):
         vars(self)["optimizer"] = checked_method(self.optimizer)
         vars(self)["encoder"] = checked_encoder(self.encoder)
         require_even_split(self.num_envs if self.rnn else self.batch_size, self.minibatches)
+
+    def with_head_start(self, *, data: bool, weights: bool) -> Self:
+        """From given weights, it explores no more at first than at last."""
+        return self.with_defaults(epsilon=self.final_epsilon)
 
     @property
     def needs_raw_obs(self) -> bool:

@@ -9,7 +9,7 @@ __all__ = ['Actor', 'Critics', 'sampled_values', 'sac_target', 'SAC']
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -26,9 +26,11 @@ from rlnb.learners.off_policy.losses import (
     sac_critic_loss,
     soft_value,
     squashed_gaussian,
+    squashed_imitation,
     td_target,
     temperature_loss,
 )
+from ..optimizers import linear_decay
 from ...networks.multihead import GaussianActor, TwinCritics
 
 # %% ../../../nbs/api/learners/off_policy/sac.ipynb #421a7d2f
@@ -88,6 +90,14 @@ class SAC(OffPolicyLearner):
         low=1,
         doc="The actor and α move at every so many gradient steps, and the critics at each. It "
         "must divide `gradient_steps`.",
+    )
+
+    anchor_coef: float = option(
+        default=1.0,
+        low=0,
+        traced=True,
+        doc="With `init_from`, the weight of the squared distance from the actions that the run "
+        "began with. It falls linearly to 0 over the budget.",
     )
 
     spread_options: ClassVar[tuple[str, ...]] = (
@@ -165,7 +175,9 @@ class SAC(OffPolicyLearner):
         noise = jnp.zeros(()) if mode == "greedy" else jax.random.normal(key, mean.shape)
         action = squashed_gaussian(mean, log_std, noise)[0]
         if mode == "explore":  # The error function makes normal noise uniform.
-            action = jnp.where(self.warming_up(state), jax.lax.erf(noise / math.sqrt(2)), action)
+            action = jnp.where(
+                self.acts_at_random(state), jax.lax.erf(noise / math.sqrt(2)), action
+            )
         return action.reshape(mean.shape[:-1] + state.spaces.action.shape)
 
     def act(
@@ -178,6 +190,20 @@ class SAC(OffPolicyLearner):
     def distribution(self, state: Any, percept: Percept, memory: Any) -> Any:
         mean, log_std = self.actor(state, percept.obs)
         return squashed_policy(state.spaces.action, mean[:, 0], log_std[:, 0])
+
+    def with_head_start(self, *, data: bool, weights: bool) -> Self:
+        """From given weights, it also begins with little pull toward random actions."""
+        cool = {"temperature": min(self.temperature, 0.01)} if weights else {}
+        return super().with_head_start(data=data, weights=weights).with_defaults(**cool)
+
+    def imitation_loss(self, state: Any, percept: Percept, action: jax.Array) -> tuple[Any, Any]:
+        mean, log_std = self.actor(state, percept.obs)
+        return squashed_imitation(mean[:, 0], log_std[:, 0], action), state.params
+
+    def anchor_loss(self, state: OffPolicyState, batch: Batch, progress: Any) -> jax.Array:
+        first = state.replace(params=state.anchor)
+        now, then = (jnp.tanh(self.actor(x, batch.obs)[0]) for x in (state, first))
+        return self.anchor_coef * linear_decay(progress, 0) * ((now - then) ** 2).mean()
 
     def batch_loss(self, state: OffPolicyState, key: jax.Array, batch: Batch, head: Any) -> Loss:
         """The sum of the three losses of `head` on `batch`, and their metrics."""

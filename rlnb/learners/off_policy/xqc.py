@@ -17,12 +17,18 @@ import jax.numpy as jnp
 import optax
 
 from ...core.atoms import RETURN_LIMIT, categorical_target, even_atoms, expected_value
+from ...core.learner import Percept
 from ...core.options import option
 from ...core.spaces import Spaces, zeros
 from ...core.watching import watch_units
 from ...experience.replay import Batch
 from .base import Loss, OffPolicyState, State
-from .losses import sac_actor_loss, squashed_gaussian, temperature_loss
+from rlnb.learners.off_policy.losses import (
+    sac_actor_loss,
+    squashed_gaussian,
+    squashed_imitation,
+    temperature_loss,
+)
 from .sac import SAC
 from ...networks.encoders import Activation, Flat, dense, product
 from ...networks.multihead import soft_clip
@@ -188,6 +194,13 @@ class XQC(SAC):
 
     untrained: ClassVar[tuple[str, ...]] = ("statistics",)
     exploration_options: ClassVar[tuple[str, ...]] = ("noise_steps",)
+    network_options: ClassVar[tuple[str, ...]] = (
+        "hidden",
+        "actor_hidden",
+        "atoms",
+        "activation",
+        "encoder",
+    )
 
     @property
     def return_limit(self) -> float:
@@ -235,6 +248,12 @@ class XQC(SAC):
     def with_moved_target(self, state: State) -> State:
         """Also scales the weights back to unit length, first."""
         return super().with_moved_target(state.replace(params=unit_weights(state.params)))
+
+    def imitation_loss(self, state: Any, percept: Percept, action: jax.Array) -> tuple[Any, Any]:
+        params = unit_weights(state.params)
+        policy, actor = self.apply(state, "actor", params["actor"], percept.obs, train=True)
+        statistics = params["statistics"] | {"actor": actor}
+        return squashed_imitation(policy[0], policy[1], action), params | {"statistics": statistics}
 
     def batch_loss(self, state: OffPolicyState, key: jax.Array, batch: Batch, head: Any) -> Loss:
         """The sum of the three losses on `batch`, their metrics, and the next statistics."""
