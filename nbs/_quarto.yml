@@ -31,6 +31,7 @@ website:
           - tutorials/4_continual_learning.ipynb
           - tutorials/5_driving.ipynb
           - tutorials/6_denoising.ipynb
+          - tutorials/12_demonstrations.ipynb
           - tutorials/7_comparing.ipynb
           - tutorials/8_own_curriculum.ipynb
           - tutorials/9_research_loop.ipynb
@@ -46,6 +47,7 @@ website:
           - reference/learners.qmd
           - reference/curricula.qmd
           - reference/envs.qmd
+          - reference/datasets.qmd
           - reference/analysis.qmd
           - reference/views.qmd
           - reference/tracking.qmd
@@ -66,6 +68,7 @@ website:
           - auto: api/storage
           - auto: api/training
           - auto: api/views
+          - auto: api/datasets
           - auto: api/tracking
           - auto: api/runs
           - auto: api/studies

@@ -64,6 +64,9 @@ assert run.metrics.density.iloc[0] == 0 and run.metrics.density.iloc[-1] > 0.5""
     "9_research_loop": """
 assert all(x.score.value > -130 for x in searches.values()) and sorted(returns)[5] > -130
 assert Path("acrobot.pdf").read_bytes().startswith(b"%PDF") and len(comparison.summary()) == 3""",
+    "12_demonstrations": """
+means = table["mean"]
+assert means["PPO from the clone"] > max(means["teacher"], means["clone"]) + 0.1""",
     "10_own_environment": """
 masked, unmasked = (x.metrics.loaded.gt(table.loaded["best fit"]).argmax() for x in runs.values())
 assert 2 * masked < unmasked and table.loaded["PPO with the mask"] > table.loaded["best fit"] + 10
