@@ -41,7 +41,6 @@ class A2C(ActorCriticLearner):
     num_envs: int = 16
     rollout_steps: int = 8
     lr: float = 7e-4
-    entropy_coef: float = 0.0
     optimizer: str | Callable[[Any], Any] = "rmsprop"
     normalize_advantages: Literal["rollout"] | None = option(
         default="rollout", doc='"rollout" standardises the advantages, and None does not.'

@@ -167,7 +167,7 @@ class _ActorCriticOptions(Learner):
     )
     activation: Activation = option(default="tanh", doc='"tanh", "relu", "elu", "silu" or "gelu".')
     layer_norm: bool = option(
-        default=False, doc="Whether each hidden layer is normalised before its activation."
+        default=True, doc="Whether each hidden layer is normalised before its activation."
     )
     encoder: str | nn.Module = option(
         default="auto", doc='"mlp", "cnn", "auto" (a CNN for images), or a flax module.'

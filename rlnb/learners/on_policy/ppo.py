@@ -8,14 +8,16 @@ __all__ = ['until_too_far', 'PPO']
 # %% ../../../nbs/api/learners/on_policy/ppo.ipynb #45d92fee
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 
+from ...core.image_layouts import has_pixels
 from ...core.learner import Update
 from ...core.losses import Target, ppo_loss, standardize
 from ...core.options import option
+from ...core.spaces import Spaces
 from ...core.transition import Rollout
 from ..minibatches import for_each_minibatch, require_even_split
 from rlnb.learners.on_policy.actor_critic import (
@@ -60,7 +62,8 @@ class PPO(ActorCriticLearner):
 
     num_envs: int = 32
     rollout_steps: int = 64
-    epochs: int = option(default=4, low=1, high=10**4, doc="Passes over each rollout.")
+    lr: float = 1.5e-3
+    epochs: int = option(default=8, low=1, high=10**4, doc="Passes over each rollout.")
     minibatches: int = option(default=4, low=1, doc="Gradient steps in each pass.")
     clip_ratio: float = option(
         default=0.2,
@@ -98,6 +101,13 @@ class PPO(ActorCriticLearner):
         together = self.batch_size // (self.minibatches if self._per_minibatch else 1)
         if self.normalize_advantages:
             require_several(together)
+
+    def fitted(self, spaces: Spaces) -> Self:
+        """From pixels, `epochs` defaults to 4 and `lr` to 1e-3."""
+        learner = super().fitted(spaces)
+        return (
+            learner.with_defaults(epochs=4, lr=1e-3) if has_pixels(spaces.observation) else learner
+        )
 
     @property
     def _per_minibatch(self) -> bool:

@@ -31,6 +31,7 @@ class VPG(ActorCriticLearner):
 
     rollout_steps: int = 32
     gae_lambda: float = 0.97
+    lr: float = 2e-3
     entropy_coef: float = 0.0
     critic_steps: int = option(
         default=10, low=1, high=10**4, doc="Gradient steps of the critic on each rollout."
