@@ -3970,6 +3970,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'rlnb/learners/on_policy/ppo.py'),
                                              'rlnb.learners.on_policy.ppo.PPO._per_minibatch': ( 'api/learners/on_policy/ppo.html#ppo._per_minibatch',
                                                                                                  'rlnb/learners/on_policy/ppo.py'),
+                                             'rlnb.learners.on_policy.ppo.PPO.fitted': ( 'api/learners/on_policy/ppo.html#ppo.fitted',
+                                                                                         'rlnb/learners/on_policy/ppo.py'),
                                              'rlnb.learners.on_policy.ppo.PPO.minibatch_loss': ( 'api/learners/on_policy/ppo.html#ppo.minibatch_loss',
                                                                                                  'rlnb/learners/on_policy/ppo.py'),
                                              'rlnb.learners.on_policy.ppo.PPO.update': ( 'api/learners/on_policy/ppo.html#ppo.update',

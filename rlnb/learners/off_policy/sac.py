@@ -75,7 +75,10 @@ class SAC(OffPolicyLearner):
         default=None, low=0, traced=True, doc="The critics' initial learning rate. None means `lr`."
     )
     temperature: float = option(
-        default=1.0, above=0, traced=True, doc="The initial weight of the entropy bonus, α."
+        default=0.1,
+        above=0,
+        traced=True,
+        doc="The initial weight of the entropy bonus, α, in the units of the reward as the learner sees it.",
     )
     learn_temperature: bool = option(
         default=True, doc="Whether α is tuned to hold the entropy at its target."
