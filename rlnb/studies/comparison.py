@@ -379,7 +379,7 @@ def compare(*sources: Any, **parts: Any) -> Comparison:
 
     Anything else is a policy for `rlnb.evaluate`, such as `run.policy`, or a function from an
     observation to an action on a Gymnasium environment. It is evaluated now, in the runs'
-    environments, and is drawn as a level line.
+    environments, and is drawn as a horizontal line.
 
     Folders open without your own code. If a metric plays the agents, pass it in `parts`, as to
     `rlnb.load_sweep`.
