@@ -159,7 +159,9 @@ def _start_counts(
     """The state of the block that starts at level `first`, and its key for `_play_on`."""
     start_key, play_key = jax.random.split(jax.random.fold_in(key, first))
     actors = begin(env, policy, start_key, levels)
-    totals = Outcomes(actors.episode_length, actors.episode_length, actors.episode_return)
+    counts, sums = actors.episode_length, actors.episode_return
+    has_success = jax.eval_shape(lambda: advance(env, policy, key, actors, "sample")[2].success)
+    totals = Outcomes(None if has_success is None else counts, counts, sums, sums)
     return _Counts(actors, totals, jnp.int32(0)), play_key
 
 
@@ -170,12 +172,10 @@ def _play_on(
     def step(time: jax.Array, state: _Counts) -> _Counts:
         step_key, reset_key = jax.random.split(jax.random.fold_in(key, time))
         actors, steps, episodes = advance(env, policy, step_key, state.actors, "sample")
-        ended, won = episodes.ended, False if episodes.success is None else episodes.success
-        new = Outcomes(ended & won, ended, jnp.where(ended, episodes.episode_return, 0))
         actors = begin_where(
             env, policy, reset_key, actors, episodes.ended, lambda x: (take(levels, x), -1, 0)
         )
-        actors, totals = shard((actors, jax.tree.map(jnp.add, state.totals, new)))
+        actors, totals = shard((actors, state.totals.adding(episodes)))
         return _Counts(
             actors, totals, jnp.maximum(state.fault, mask_fault(steps.mask, steps.action))
         )

@@ -47,14 +47,37 @@ class Outcomes(struct.PyTreeNode):
     """Totals over the finished episodes of each level.
 
     Attributes:
-        wins: How many succeeded: [levels].
+        wins: How many succeeded: [levels]. None if the environment reports no success.
         episodes: How many finished.
         total_return: The sum of their returns.
+        squared_deviations: The sum of the squares of their returns' distances from the mean.
     """
 
     wins: Any
     episodes: Any
     total_return: Any
+    squared_deviations: Any = None
+
+    def adding(self, new: Episodes) -> "Outcomes":
+        """The totals after one more step, with Welford's update of the deviations."""
+        ended, count = new.ended, self.episodes + new.ended
+        gap = ended * (new.episode_return - self.mean_return)
+        return Outcomes(
+            None if self.wins is None else self.wins + (ended & (new.success == 1)),
+            count,
+            self.total_return + ended * new.episode_return,
+            self.squared_deviations + gap**2 * (self.episodes / (count + (count == 0))),
+        )
+
+    @property
+    def mean_return(self) -> Any:
+        """The mean return, and 0 where no episode has finished."""
+        return self.total_return / (self.episodes + (self.episodes == 0))
+
+    @property
+    def return_std(self) -> Any:
+        """The standard deviation of the returns, and 0 where fewer than two have finished."""
+        return (self.squared_deviations / (self.episodes + (self.episodes == 0))) ** 0.5
 
     @property
     def success_rate(self) -> Any:

@@ -203,21 +203,17 @@ class HostCollector:
                 played = _pieces(
                     stepper, policy, jax.random.fold_in(key, first), queue, "sample", -1
                 )
-                totals = np.zeros((3, width))
+                counts, sums = np.zeros(width, np.int32), np.zeros(width)
+                totals = Outcomes(counts, counts, sums, sums)
                 for done in range(0, steps, PIECE):
-                    last: Any = take(next(played)[1], np.s_[: steps - done, :width])
-                    columns = np.stack([last.success > 0, last.ended, last.episode_return])
-                    totals += np.where(last.ended, columns, 0).sum(1)
+                    piece: Any = take(next(played)[1], np.s_[: steps - done, :width])
+                    for time in np.flatnonzero(piece.ended.any(1)):
+                        totals = totals.adding(take(piece, time))
                 blocks.append(totals)
-        wins, episodes, returns = np.concatenate(blocks, 1)[:, : len(seeds)]
-        if episodes.any() and not stepper.reports_success:
-            raise ValueError(
-                f'Scoring needs success, and {self.env!r} never gave info["is_success"] or '
-                'info["success"].'
-            )
-        return Outcomes(
-            wins.astype(np.int32), episodes.astype(np.int32), returns.astype(np.float32)
-        )
+        totals = take(concatenate(blocks), slice(len(seeds)))
+        totals = jax.tree.map(lambda x: x.astype(jax.dtypes.canonicalize_dtype(x.dtype)), totals)
+        unreported = totals.episodes.any() and not stepper.reports_success
+        return totals.replace(wins=None) if unreported else totals
 
     def record(
         self,

@@ -55,6 +55,8 @@ def measure(name):
 
     state, each = train("default", state, key, math.ceil(1000 / parts.learner.rollout_steps))
     seconds = {kind: [] for kind in programs}
+    for kind in programs:  # A program's first call is slow.
+        train(kind, state, key, 1)
     for one in jax.random.split(key, ROUNDS):
         for kind in reversed(programs):
             updates = 1 if kind == "every_step" else math.ceil(SECONDS / each)
