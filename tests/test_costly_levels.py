@@ -11,7 +11,7 @@ import rlnb
 LEARNER = rlnb.PPO(num_envs=4, rollout_steps=32, hidden=(4,), epochs=1, minibatches=1)
 CURRICULA = {
     "Uniform": rlnb.Uniform(),
-    "SFL": rlnb.SFL(num_levels=8, buffer_size=2, score_steps=40, screen_steps=None, share=0.5),
+    "SFL": rlnb.SFL(num_levels=8, buffer_size=2, score_steps=40, refresh_every=99, share=0.5),
     "Stages": rlnb.Stages([{"shortest": 1}, {"shortest": 2}], threshold=0.1, window=4),
 }
 
@@ -51,7 +51,7 @@ def test_results_are_those_of_drawing_a_level_for_every_step(name):
     assert name == "SFL" or costly.episodes.number.is_unique
 
 
-@pytest.mark.parametrize("name", ["Uniform", "Stages"])
+@pytest.mark.parametrize("name", CURRICULA)
 def test_one_level_is_drawn_for_each_episode(name):
     drawn = []
 

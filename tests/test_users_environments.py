@@ -287,3 +287,28 @@ def test_ale_is_seeded_once_unless_levels_are_in_use(chosen):
     trained(env, None, rlnb.Uniform(rlnb.LevelSet(env, np.int32([5]))) if chosen else None)
     assert len(seeds) == 10 and None not in seeds[:2]
     assert seeds[2:] == [5 if chosen else None] * 8
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("score", [None, lambda outcomes: outcomes.return_std])
+def test_sfl_scores_a_gymnasium_environment_that_reports_no_success(score, tmp_path):
+    class Noisy(gymnasium.Env):
+        """The seed decides whether the agent's one action matters."""
+
+        observation_space, action_space = gym.Discrete(2), gym.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.risky = int(self.np_random.integers(2))
+            return self.risky, {}
+
+        def step(self, action):
+            return self.risky, 5.0 + self.risky * (2 * action - 1), True, False, {}
+
+    sizes = {"num_levels": 24, "buffer_size": 4, "shortlist": 4}
+    sfl = rlnb.SFL(score=score, score_steps=16, screen_steps=2, refresh_every=1, **sizes)
+    learner = rlnb.PPO(num_envs=2, rollout_steps=4, hidden=(), epochs=1, minibatches=1)
+    run = rlnb.Run(Noisy, learner, sfl, steps=16, dir=tmp_path).train(progress=False)
+    assert [Noisy().reset(seed=int(x))[0] for x in run.buffer_levels.arrays] == [1] * 4
+    assert (run.metrics.buffer_return_std_before > 0.8).all() and "success" not in run.buffer
+    assert rlnb.load(tmp_path, env=Noisy, curriculum=sfl).buffer.equals(run.buffer)

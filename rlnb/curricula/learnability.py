@@ -144,7 +144,7 @@ def screen(
 ) -> tuple[np.ndarray, Outcomes]:
     """The positions of the levels that got a full evaluation, and its results.
 
-    `seen` is from the short look. `evaluate(positions)` plays a round, of up to `count` levels.
+    `seen` is from the screening rollout. `evaluate(positions)` plays up to `count` levels.
     """
     # Within a group, the most evenly mixed come first, and then the slowest.
     order = best_first(-seen.wins, -learnability(seen.wins, seen.episodes))

@@ -9,6 +9,7 @@ __all__ = ['rank_levels', 'mix_levels', 'SFLState', 'buffer_table', 'ruled_out',
 # %% ../../nbs/api/curricula/sfl.ipynb #8423e248
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, Self
 
 import jax
@@ -20,7 +21,7 @@ from gymnasium import spaces as gym
 
 from ..compiling.programs import compiled
 from ..core.learner import Learner
-from ..core.options import option
+from ..core.options import checked, option
 from ..core.policy import Policy
 from ..core.seeds import folded_key, split_key
 from rlnb.curricula.contract import (
@@ -36,6 +37,7 @@ from rlnb.curricula.learnability import (
     dithered,
     is_deterministic,
     learnability,
+    return_learnability,
     screen,
     summarize,
 )
@@ -44,7 +46,7 @@ from ..envs.catalog import as_levels
 from ..envs.check import check_shapes
 from ..envs.contract import Env, mutate_levels, random_levels
 from ..envs.levels import LevelSet
-from ..experience.queue import LevelQueue, queue_depth
+from ..experience.queue import LevelQueue, gather, queue_depth
 from ..experience.scoring import Outcomes, count_wins
 from ..utils.arrays import row_bytes
 from ..utils.files import PathLike
@@ -62,13 +64,22 @@ def mix_levels(key: jax.Array, from_buffer: jax.Array, held: int) -> jax.Array:
     fresh = held + jnp.arange(from_buffer.size).reshape(from_buffer.shape)
     return jnp.where(from_buffer, jax.random.randint(key, fresh.shape, 0, held), fresh)
 
+
+def _held_or_new(env: Env, held: Any, keys: jax.Array, rows: jax.Array) -> Any:
+    """The levels in these rows, where costly new ones are not drawn until they are needed."""
+    places = rows - count_rows(held)
+    new = jax.vmap(env.sample_level)(keys[jnp.maximum(places, 0)])
+    both = env.join_levels([gather(held, jnp.where(places < 0, rows, 0)), new])
+    return take(both, jnp.arange(len(rows)) + len(rows) * (places >= 0))
+
 # %% ../../nbs/api/curricula/sfl.ipynb #4ee551db
 class SFLState(struct.PyTreeNode):
     """The buffer: drawn levels, then mutants, each best first, and then any extra levels."""
 
     levels: Any
     outcomes: Outcomes
-    """From a second evaluation, since the one that selected the levels is biased upward."""
+    """From a second evaluation, since the one that selected the levels is biased upward. Where
+    levels are scored without success, the wins are -1."""
     scores: jax.Array
     """From the evaluation that selected them."""
     refreshes: jax.Array
@@ -85,8 +96,15 @@ _mutated = compiled.quickly(mutate_levels)
 
 
 def _means(outcomes: Outcomes, when: str) -> dict[str, float]:
-    found = summarize("buffer", outcomes)
-    return {f"buffer_{x}_{when}": found[f"buffer_{x}_mean"] for x in ("learnability", "success")}
+    found = summarize("buffer", outcomes).items()
+    return {name.removesuffix("mean") + when: x for name, x in found if name.endswith("_mean")}
+
+
+def _joined(first: Outcomes, second: Outcomes) -> Outcomes:
+    """A Gymnasium environment may report success in one evaluation and not in another."""
+    if first.wins is None or second.wins is None:
+        first, second = first.replace(wins=None), second.replace(wins=None)
+    return concatenate([first, second])
 
 # %% ../../nbs/api/curricula/sfl.ipynb #aff17908
 def buffer_table(sfl: "SFL", state: SFLState, env: Env) -> Buffer:
@@ -94,19 +112,18 @@ def buffer_table(sfl: "SFL", state: SFLState, env: Env) -> Buffer:
     extras = sfl.extra_levels.names if isinstance(sfl.extra_levels, LevelSet) else ()
     levels = LevelSet(env, state.levels, [*map(str, range(sfl._chosen)), *extras])
     outcomes = jax.device_get(state.outcomes)
-    columns = {
-        "level": levels.names,
-        "score": np.asarray(state.scores),
-        "learnability": learnability(outcomes.wins, outcomes.episodes),
-        "success": np.where(outcomes.episodes > 0, outcomes.success_rate, np.nan),
-        "episodes": outcomes.episodes,
-    }
-    table = pd.DataFrame(columns)
-    # Each evaluation has few episodes, so both decide the order.
-    order = best_first((table["score"] + table["learnability"]).to_numpy())
-    return Buffer(
-        levels[order], table.iloc[order].reset_index(drop=True), ("learnability", "success")
-    )
+    table = pd.DataFrame({"level": levels.names, "score": np.asarray(state.scores)})
+    if (outcomes.wins < 0).any():
+        table["mean_return"] = np.where(outcomes.episodes > 0, outcomes.mean_return, np.nan)
+        order, captions = best_first(table["score"].to_numpy()), ("score", "mean_return")
+    else:
+        table["learnability"] = learnability(outcomes.wins, outcomes.episodes)
+        table["success"] = np.where(outcomes.episodes > 0, outcomes.success_rate, np.nan)
+        # Each evaluation has few episodes, so both decide the order.
+        order = best_first((table["score"] + table["learnability"]).to_numpy())
+        captions = "learnability", "success"
+    table = table.assign(episodes=outcomes.episodes).iloc[order].reset_index(drop=True)
+    return Buffer(levels[order], table, captions)
 
 # %% ../../nbs/api/curricula/sfl.ipynb #eef5807c
 def ruled_out(sfl: "SFL", env: Env, levels: Any) -> np.ndarray:
@@ -127,10 +144,12 @@ def screen_levels(
     def evaluate(chosen: np.ndarray) -> Outcomes:
         round_key = folded_key(round_keys, chosen[0])
         full = take(levels, rows[np.resize(chosen, count)])  # Every round has one shape.
-        return take(count_wins(env, policy, round_key, full, sfl.score_steps), slice(len(chosen)))
+        found = take(count_wins(env, policy, round_key, full, sfl.score_steps), slice(len(chosen)))
+        return found.replace(wins=0 * found.episodes) if found.wins is None else found
 
     screen_key, round_keys = split_key(key)
-    seen = count_wins(env, policy, screen_key, levels, steps)
+    if (seen := count_wins(env, policy, screen_key, levels, steps)).wins is None:
+        return rows, len(unsolvable) * steps
     tried, outcomes = screen(take(seen, rows), evaluate, count)
     best = tried[rank_levels(sfl.scores(outcomes), outcomes)[:count]]
     played = -(-len(tried) // count) * count
@@ -151,7 +170,7 @@ def draw_candidates(
         levels = jax.device_get(random_levels(env, draw_key, sfl._drawn).arrays)
     shortlist = max(sfl.shortlist, sfl.buffer_size)
     sample = max(1, shortlist // 2)
-    if sfl.screen_steps is None or sfl._drawn <= sample + shortlist:
+    if sfl.screen_steps is None or sfl.score == "return" or sfl._drawn <= sample + shortlist:
         return levels, sfl._drawn, 0
     rest = take(levels, slice(sample, None))
     passed, steps = screen_levels(sfl, play_key, env, policy, rest, shortlist, sfl.screen_steps)
@@ -161,14 +180,14 @@ def draw_candidates(
 def best_levels(
     sfl: "SFL", env: Env, levels: Any, outcomes: Outcomes, old: Any, places: slice
 ) -> Any:
-    """The levels that win `places` in the buffer, from these and the `old` holders."""
+    """Of these levels and the `old` holders, those that win `places`, with outcomes and scores."""
     if old is not None:
         kept, after = take(old, places)
-        levels, outcomes = env.join_levels([levels, kept]), concatenate([outcomes, after])
+        levels, outcomes = env.join_levels([levels, kept]), _joined(outcomes, after)
     levels = jax.device_get(levels)
     last = pd.Series(row_bytes(levels)).duplicated().to_numpy(), ruled_out(sfl, env, levels)
-    best = rank_levels(sfl.scores(outcomes), outcomes, *last)
-    return take((levels, outcomes), best[: places.stop - places.start])
+    best = rank_levels(scores := sfl.scores(outcomes), outcomes, *last)
+    return take((levels, outcomes, scores), best[: places.stop - places.start])
 
 
 def mutant_children(sfl: "SFL", key: jax.Array, env: Env, selected: Any, held: Any) -> Any:
@@ -187,9 +206,14 @@ def refresh_buffer(
     if sfl.share == 0:
         return Refreshed(state.replace(pool=pool))
     policy = dithered(policy, sfl.score_epsilon) if sfl.score_epsilon else policy
+
+    def evaluate(key: jax.Array, levels: Any) -> Outcomes:
+        found = count_wins(env, policy, key, levels, sfl.score_steps)
+        return found.replace(wins=None) if sfl.score == "return" else found
+
     levels, sample, screening = sfl.candidates(keys[0], env, policy, pool)
-    outcomes = count_wins(env, policy, keys[1], levels, sfl.score_steps)
-    evaluated, unknown = len(outcomes.wins), int((outcomes.episodes == 0).sum())
+    outcomes = evaluate(keys[1], levels)
+    evaluated, unknown = len(outcomes.episodes), int((outcomes.episodes == 0).sum())
     if unknown == evaluated:
         raise ValueError(
             f"No level finished an episode within score_steps={sfl.score_steps}, so SFL "
@@ -197,24 +221,28 @@ def refresh_buffer(
         )
     metrics = summarize("sampled", take(outcomes, slice(sample))) | {"unknown_levels": unknown}
     held, after = jax.device_get(state.levels), None
-    metrics |= {f"buffer_{x}_after": np.nan for x in ("learnability", "success")}
+    metrics |= dict.fromkeys(_means(outcomes, "after"), np.nan)
     if refreshes := int(state.refreshes):
-        after = count_wins(env, policy, keys[2], held, sfl.score_steps)
-        metrics, evaluated = metrics | _means(after, "after"), evaluated + len(after.wins)
+        after = evaluate(keys[2], held)
+        metrics, evaluated = metrics | _means(after, "after"), evaluated + len(after.episodes)
     old = (held, after) if sfl.keep_buffer and after is not None else None
-    levels, outcomes = best_levels(sfl, env, levels, outcomes, old, slice(0, sfl.buffer_size))
+    levels, outcomes, scores = best_levels(
+        sfl, env, levels, outcomes, old, slice(0, sfl.buffer_size)
+    )
     metrics |= summarize("selected", outcomes)
     if sfl.mutants:
         children = mutant_children(sfl, folded_key(key, 5), env, levels, held)
-        tried = count_wins(env, policy, folded_key(key, 6), children, sfl.score_steps)
+        tried = evaluate(folded_key(key, 6), children)
         bred = best_levels(sfl, env, children, tried, old, slice(sfl.buffer_size, sfl._chosen))
-        levels, outcomes = env.join_levels([levels, bred[0]]), concatenate([outcomes, bred[1]])
-        evaluated += len(tried.wins)
+        levels, scores = env.join_levels([levels, bred[0]]), np.concatenate([scores, bred[2]])
+        evaluated += len(tried.episodes)
     chosen = sfl._with_extras(env, levels)
-    before = count_wins(env, policy, keys[3], chosen, sfl.score_steps)
+    before = evaluate(keys[3], chosen)
     metrics |= _means(before, "before")
-    scores = np.concatenate([sfl.scores(outcomes), sfl.scores(before)[sfl._chosen :]])
-    state = SFLState(*jax.device_put((chosen, before, scores, np.int32(refreshes + 1), pool)))
+    scores = np.concatenate([scores, sfl.scores(before)[sfl._chosen :]])
+    wins = np.full_like(before.episodes, -1) if before.wins is None else before.wins
+    kept = Outcomes(wins, before.episodes, before.total_return)
+    state = SFLState(*jax.device_put((chosen, kept, scores, np.int32(refreshes + 1), pool)))
     return Refreshed(state, metrics, screening + (evaluated + len(scores)) * sfl.score_steps)
 
 # %% ../../nbs/api/curricula/sfl.ipynb #5087a6bf
@@ -294,16 +322,20 @@ class _SFLOptions(Uniform):
     extra_levels: LevelSet | PathLike | None = option(
         default=None, traced=True, doc="Named levels that are always in the buffer."
     )
-    score: Callable[[Outcomes], Any] | None = option(
+    score: str | Callable[[Outcomes], Any] | None = option(
         default=None,
-        doc="Your own function from `Outcomes` (the arrays `wins`, `episodes` and `total_return`) "
-        "to a score for each level.",
+        doc='None is p(1 - p), or "return" where the environment reports no success. "return" '
+        "favours levels whose returns vary and whose mean is typical, and if `num_levels` is unset "
+        "draws four times `buffer_size`. Or your own function from `Outcomes` (the arrays "
+        "`mean_return`, `return_std`, `episodes` and `wins`) to a score for each level.",
     )
 
     _listed_first = ("share", "buffer_size", "refresh_every", "num_levels", "score_steps")
 
     def validate(self) -> None:
         super().validate()
+        if isinstance(self.score, str):
+            vars(self)["score"] = checked("score", self.score, Literal["return"])
         if self.extra_levels is not None:
             vars(self)["extra_levels"] = as_levels(self.extra_levels)
         if self.buffer_size > self._drawn:
@@ -321,8 +353,6 @@ class _SFLOptions(Uniform):
         return self.buffer_size + self.mutants
 
     def check(self, env: Env, learner: Learner) -> None:
-        if check_shapes(env).success is None:
-            raise ValueError(f"SFL scores levels by success, and the steps of {env!r} have none.")
         if self.mutants and not env.has("mutate"):
             raise ValueError(f"mutants are edited levels, and {env!r} has no mutate.")
         if self.score_epsilon and not isinstance(env.spaces.action, gym.Discrete):
@@ -335,7 +365,7 @@ class _SFLOptions(Uniform):
 
     def _lacks_chance(self, env: Env, learner: Learner) -> bool:
         """Whether every episode on a level would be the same one."""
-        plain = self.score is None and not self.score_epsilon
+        plain = not callable(self.score) and not self.score_epsilon
         return plain and learner.is_deterministic and is_deterministic(env)
 
     def fitted(self, env: Env, learner: Learner, steps: int) -> tuple[Self, Learner]:
@@ -344,6 +374,10 @@ class _SFLOptions(Uniform):
             learner = with_whole_episodes(env, learner)
         if not (sfl := self).share:
             return self, learner
+        if self.score is None and check_shapes(env).success is None:
+            sfl = sfl.with_defaults(score="return")
+        if sfl.score == "return" and self.num_levels == _SFLOptions.num_levels:  # With no screen.
+            sfl = sfl.with_defaults(num_levels=4 * self.buffer_size)
         if (longest := env.longest_episode() or 0) > self.score_steps:
             sfl = sfl.with_defaults(score_steps=3 * longest)
         if isinstance(env.spaces.action, gym.Discrete) and self._lacks_chance(env, learner):
@@ -356,7 +390,8 @@ class _SFLOptions(Uniform):
         return sfl, learner
 
     def _fitted_period(self, learner: Learner, steps: int) -> int:
-        screening = self._drawn * min(self.screen_steps or self.score_steps, self.score_steps)
+        screen = None if self.score == "return" else self.screen_steps
+        screening = self._drawn * min(screen or self.score_steps, self.score_steps)
         cost = screening + 2 * self._chosen * self.score_steps  # The old buffer, and the new.
         least, most = (math.ceil(x / learner.batch_size) for x in (cost / 10, steps / 4))
         return max(least, min(self.refresh_every, most))
@@ -386,8 +421,9 @@ class SFL(_SFLOptions):
 
     Every `refresh_every` updates, it plays `num_levels` random levels for `score_steps` steps each,
     and keeps the `buffer_size` with the highest p(1 - p), where p is the success rate. The share
-    `share` of training levels comes from that buffer, and the rest are random. The environment
-    must report success. For example, `Run("Maze", PPO(), SFL(buffer_size=128), steps=10**7)`.
+    `share` of training levels comes from that buffer, and the rest are random. Where the
+    environment reports no success, levels are scored by the spread of their returns. For example,
+    `Run("Maze", PPO(), SFL(buffer_size=128), steps=10**7)`.
     """
 
     def _with_extras(self, env: Env, levels: Any) -> Any:
@@ -411,10 +447,16 @@ class SFL(_SFLOptions):
             shape = (queue_depth(env, learner), envs)
             from_buffer = jax.random.bernoulli(coin_key, self.share, shape)
         pool, first = start_playing(state.pool)
+        rows, index = jnp.arange(held + from_buffer.size), mix_levels(pick_key, from_buffer, held)
+        if not by_env and self._draws_late(env):
+            draw = partial(
+                _held_or_new, env, state.levels, jax.random.split(draw_key, len(rows) - held)
+            )
+            return state, Plan(LevelQueue(rows, index, rows < held, draw))
         levels = env.join_levels([state.levels, self.draw(draw_key, env, from_buffer.size, pool)])
-        index = mix_levels(pick_key, from_buffer, held)
-        labels = jnp.arange(count_rows(levels)) < held
-        return state.replace(pool=pool), Plan(LevelQueue(levels, index, labels), by_env or first)
+        return state.replace(pool=pool), Plan(
+            LevelQueue(levels, index, rows < held), by_env or first
+        )
 
     def observe(self, state: Any, key: jax.Array, env: Env, played: Played) -> tuple[Any, Any]:
         return state, {"buffer_share": played.episodes.label.mean()}
@@ -424,11 +466,13 @@ class SFL(_SFLOptions):
 
     def scores(self, outcomes: Outcomes) -> np.ndarray:
         """A score for each level, which is 0 where no episode has finished."""
-        if self.score is None:
+        if callable(self.score):
+            scores = np.asarray(self.score(outcomes))
+        elif self.score == "return" or outcomes.wins is None:
+            scores = return_learnability(outcomes)
+        else:
             bonus = self.failure_bonus * (1 - outcomes.success_rate)
             scores = learnability(outcomes.wins, outcomes.episodes) + bonus
-        else:
-            scores = np.asarray(self.score(outcomes))
         known = outcomes.episodes > 0
         if scores.shape != known.shape or not np.isfinite(scores[known]).all():
             raise ValueError("SFL's score must give one finite number for each level.")

@@ -62,8 +62,9 @@ class Outcomes(struct.PyTreeNode):
         """The totals after one more step, with Welford's update of the deviations."""
         ended, count = new.ended, self.episodes + new.ended
         gap = ended * (new.episode_return - self.mean_return)
+        won = False if new.success is None else ended & (new.success > 0)
         return Outcomes(
-            None if self.wins is None else self.wins + (ended & (new.success == 1)),
+            None if self.wins is None else self.wins + won,
             count,
             self.total_return + ended * new.episode_return,
             self.squared_deviations + gap**2 * (self.episodes / (count + (count == 0))),

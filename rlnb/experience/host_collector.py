@@ -211,9 +211,9 @@ class HostCollector:
                         totals = totals.adding(take(piece, time))
                 blocks.append(totals)
         totals = take(concatenate(blocks), slice(len(seeds)))
-        totals = jax.tree.map(lambda x: x.astype(jax.dtypes.canonicalize_dtype(x.dtype)), totals)
-        unreported = totals.episodes.any() and not stepper.reports_success
-        return totals.replace(wins=None) if unreported else totals
+        found: Outcomes = jax.tree.map(lambda x: x.astype(x.dtype.kind + "4"), totals)
+        unreported = found.episodes.any() and not stepper.reports_success
+        return found.replace(wins=None) if unreported else found
 
     def record(
         self,

@@ -42,7 +42,7 @@ _OBJECTS = np.array(
     [(kind, color) for color in (1, 2, 3, 4, 5, 6, 8, 9, 10, 11) for kind in (3, 4, 5, 7, 11, 12)],
     np.uint8,
 )
-_GOALS, _RULES = np.uint8([1, 3, 4]), np.uint8([1, 2, 3])  # Hold, near, beside.
+_GOALS, _RULES = np.array([[1, 3, 4], [1, 2, 3]], np.uint8)  # Hold, near, beside.
 
 
 def random_ruleset(key: jax.Array, depth: int, distractors: int) -> Ruleset:
@@ -134,10 +134,8 @@ def load_rulesets(name: str, env: Env | None = None) -> LevelSet:
             f"xminigrid.load_benchmark({name!r})"
         )
     found = benchmarks.load_benchmark_from_path(str(path))
-    arrays = Ruleset(
-        *(np.asarray(x, np.uint8) for x in (found.goals, found.rules, found.init_tiles))
-    )
-    return LevelSet(env or XLand("R1-9x9"), arrays)
+    arrays = Ruleset(found.goals, found.rules, found.init_tiles)
+    return LevelSet(env or XLand("R1-9x9"), jax.tree.map(lambda x: np.asarray(x, np.uint8), arrays))
 
 
 ADAPTERS = {"xland": XLand.named}
