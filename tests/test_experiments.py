@@ -41,6 +41,7 @@ def test_a_schedule_is_a_branch_at_every_update():
     for value in (0.5, 0.375, 0.25, 0.125):
         by_hand = trained(by_hand.branch(entropy_coef=value), by_hand.step + 32)
     constant = trained(rlnb.Run(GOAL, PPO.replace(entropy_coef=0.5), steps=128))
+    assert by_hand.settings["init_from"] == "a branch at step 96"
     assert np.allclose(run.metrics.loss, by_hand.metrics.loss, rtol=1e-5)
     assert not np.allclose(run.metrics.loss, constant.metrics.loss, rtol=1e-2)
     assert run.metrics.entropy_coef.tolist() == [0.5, 0.375, 0.25, 0.125]

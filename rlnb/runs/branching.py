@@ -61,8 +61,9 @@ def _changed_settings(old: RunConfig, changes: Mapping[str, Any]) -> dict[str, A
 
 
 def _label(old: RunConfig, step: int, weights: Arrays) -> str:
-    before = f"{old.init_from}, then " if old.init_from else ""
-    return f"{before}a branch at step {step:,}" + " with other weights" * bool(weights)
+    source = (old.init_from or "").partition("a branch at step")[0].removesuffix(", then ")
+    label = f"a branch at step {step:,}" + " with other weights" * bool(weights)
+    return f"{source}, then {label}" if source else label
 
 # %% ../../nbs/api/runs/branching.ipynb #378a264b
 def _why_not_carried(old: RunConfig, new: RunConfig) -> str | None:
