@@ -72,7 +72,7 @@ masked, unmasked = (x.metrics.loaded.gt(table.loaded["best fit"]).argmax() for x
 assert 2 * masked < unmasked and table.loaded["PPO with the mask"] > table.loaded["best fit"] + 10
 assert (best_fit(obs), action[0]) == (0, 1)""",
     "11_plasticity": """
-first, last = by_rule(worn).iloc[1], by_rule(worn).tail(5).mean()
+first, last = by_rule(worn).head(5).mean(), by_rule(worn).tail(5).mean()
 assert last.episode_return < first.episode_return and (last > first)[dormant + weights].all()
 low, rising = (x.tail(5).mean() for x in scans.values())
 assert low.episode_return > 0.5 and rising[dormant[1]] > low[dormant[1]] + 0.15

@@ -15,6 +15,7 @@ from typing import Any
 
 from ..core.learner import Learner
 from ..core.options import checked
+from ..core.schedules import at_peak
 from ..curricula.contract import Curriculum
 from ..envs.contract import Env
 from .grid import Setting, labelled, setting_of
@@ -32,7 +33,7 @@ def import_optuna() -> Any:
 
 def _batch_size(env: Env, learner: Learner, curriculum: Curriculum, steps: int, **_: Any) -> int:
     """The steps in one update of a run with these arguments."""
-    return curriculum.fitted(env, learner, steps)[1].batch_size
+    return at_peak(curriculum).fitted(env, at_peak(learner), steps)[1].batch_size
 
 
 class Space:
