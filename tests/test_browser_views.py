@@ -71,10 +71,8 @@ def test_stopping_going_on_and_reading_the_curves_untrusted(tmp_path):
         assert not page.evaluate("jupyterapp.shell.currentWidget.model.cells.get(0).trusted")
         pictures = page.locator('img[alt="Curve of return"]:visible')
         expect(pictures).to_have_count(2)
-        assert (
-            pictures.evaluate_all("all => all.map(x => [x.naturalWidth, x.width])")
-            == [[480, 240]] * 2
-        )
+        sizes = pictures.evaluate_all("all => all.map(x => [x.naturalWidth, x.width])")
+        assert all(pixels == 480 and 230 <= width <= 290 for pixels, width in sizes)
 
 
 def test_the_editor_does_what_was_meant_while_the_kernel_is_busy(tmp_path):

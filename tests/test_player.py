@@ -17,6 +17,7 @@ from rlnb.envs.catalog import as_env
 from rlnb.envs.grids.maze_text import parse_mazes
 from rlnb.utils.trees import take
 from rlnb.views.explore import Subject, explore
+from rlnb.views.plots.steps import preferences
 from rlnb.views.widgets import controls as widgets
 
 
@@ -141,6 +142,9 @@ def test_the_tabs_show_one_episode_and_the_timeline_marks_its_surprises():
     assert marks.get_xdata()[0] == step
     said = explorer["what if"].figure.get_suptitle()
     assert "took “forward”" in said and f"success after {len(episode)} step" in said
+    changed = [*explorer["what if"].futures.values()][1][0]
+    chances = preferences(selection.policy, episode, step)["probability"]
+    assert changed.steps.action[0] == chances[:2].argmax()  # The likelier of the two turns.
     assert explorer["editor"].board.poses[1][:2] == episode.states.position[step].tolist()
 
 

@@ -58,6 +58,7 @@ def picture_grid(
     for axis, image, caption in zip(axes[: len(images)], images, captions, strict=True):
         lines = [textwrap.fill(line, 24, max_lines=3) for line in caption.split("\n")]
         axis.imshow(image)
+        axis.set_anchor("N")  # Or else the layout leaves too little room for the top captions.
         axis.set_title("\n".join(lines), fontsize=9, parse_math=False, usetex=False)
     figure: Figure = axes[0].get_figure(root=True)
     return figure

@@ -33,6 +33,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1d232e; background: #fff;
 h2 { margin: 1.6em 0 0.2em; border-bottom: 1px solid #d5d9e0 }
 p { color: #4a5363; margin: 0.4em 0 0.8em }
 img, video { max-width: 100% }
+th { white-space: nowrap }
 table { border-collapse: collapse; border: 0; width: 100% }
 th, td { border: 0; border-bottom: 1px solid #e8eaee; padding: 0.2em 1.4em 0.2em 0;
          text-align: left; vertical-align: top; font-variant-numeric: tabular-nums }

@@ -135,7 +135,7 @@ function pane(parent, clip, clips, last, seek) {
   add(head, "div", "", clip.outcome);
   const row = add(box, "div", "rl-row");
   if (clip.scene) parts.push(picture(row, clip.scene, clip.scene_title, clip.scene_height));
-  if (clip.seen) parts.push(picture(row, clip.seen, "what the agent sees", 140));
+  if (clip.seen) parts.push(picture(row, clip.seen, "what the agent sees", 150));
   for (const table of clip.tables) parts.push(bars(row, table));
   for (const [name, color] of [["value", GREEN], ["reward", BLUE]]) {
     const limits = range(clips.flatMap((each) => each[name] ?? []));

@@ -206,12 +206,14 @@ def _panels(metrics: Watched, last_step: float = 1) -> dict[str, "Image"]:
 
 def curves_html(metrics: Watched, last_step: float = 1) -> str:
     """The panels, with room for a run's steps up to `last_step`."""
+    fit = "margin: 0; vertical-align: top; width: {:.2f}%; min-width: 200px"
     pictures = "".join(
         f'<img alt="Curve of {html.escape(title)}" width="{image.width // SCALE}" '
-        f'style="margin: 0; vertical-align: top" src="{data_url(_encoded(image), "image/png")}">'
+        f'style="{fit.format(100 * image.width // SCALE / WIDTH - 0.01)}" '
+        f'src="{data_url(_encoded(image), "image/png")}">'
         for title, image in _panels(metrics, last_step).items()
     )
-    style = f"max-width: {WIDTH}px; background-color: white"
+    style = f"max-width: {1.2 * WIDTH:.0f}px; background-color: white"
     return f'<div class="rlnb-curves" style="{style}">{pictures}</div>'
 
 

@@ -213,7 +213,8 @@ def plot_observation(env: Env, obs: Any, ax: Any) -> None:
         ax.axvline(0, color="0.6", linewidth=0.7)
         ax.invert_yaxis()
     else:
-        ax.plot(numbers, color="#888888", drawstyle="steps-mid")
+        scaled = np.concatenate([np.ravel(x) for x in jax.tree.leaves(obs)])  # They share an axis.
+        ax.plot(scaled.astype(float), color="#888888", drawstyle="steps-mid")
         ax.set(xlabel="entry")
         ax.locator_params("x", integer=True)
 
@@ -321,8 +322,10 @@ def plot_choice(env: Env, policy: Policy, episode: Trajectory, step: int, ax: An
 def ending(episode: Trajectory) -> str:
     """How an episode ended, in a word or two, such as "timed out" or "failed (crashed)"."""
     steps, success = episode.steps, episode.success
-    if success or not steps.terminated[-1]:
-        return "success" if success else "timed out" if steps.truncated[-1] else "cut short"
+    if success or not steps.ended[-1]:
+        return "success" if success else "cut short"
+    if not steps.terminated[-1]:  # In a task with no goal, that may be the best ending.
+        return "reached the limit" if success is None else "timed out"
     flags = [k for k, x in episode.outcomes.items() if x and steps.info[k].dtype == bool]
     return ("ended" if success is None else "failed") + f" ({', '.join(flags)})" * bool(flags)
 

@@ -43,8 +43,8 @@ def step_slider(steps: Sequence[int]) -> Any:
     """A slider over some steps of training, which starts at the last."""
     import ipywidgets
 
-    options = [(f"{step:,}", step) for step in steps]
-    sized = {"style": _SIZED["style"], "layout": {"width": "320px"}}
+    options = [(f"\N{EN SPACE}{step:,}", step) for step in steps]
+    sized = {"style": _SIZED["style"], "layout": {"width": "330px"}}
     return ipywidgets.SelectionSlider(
         options=options, value=steps[-1], continuous_update=False, **sized
     )

@@ -38,6 +38,7 @@ from rlnb.views.plots.steps import (
     ending,
     line_mark,
     outcome,
+    preferences,
     scene,
 )
 from .controls import button, checkbox, menu
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
 
 Futures = Mapping[str, Sequence[Trajectory]]
 _COLORS = (COLORS[0], COLORS[3], COLORS[4], COLORS[5])
+_FORK: dict[str, Any] = {"marker": "o", "markersize": 10, "fillstyle": "none", "color": "black"}
 
 # %% ../../../nbs/api/views/widgets/what_if.ipynb #e218c5d0
 def _mean(numbers: Sequence[float]) -> Estimate:
@@ -80,7 +82,7 @@ def _plot_paths(env: Env, states: Sequence[Any], ax: Any, **style: Any) -> None:
     shifts = np.random.default_rng(0).uniform(-0.25, 0.25, (len(states), 2)) * (len(states) > 1)
     for path, shift in zip(states, shifts, strict=True):
         y, x = ((grid_state(path).position + shift + border + 0.5) * tile - 0.5).T
-        ax.plot(x, y, **style)
+        ax.plot(x, y, markevery=[0], **style)
 
 # %% ../../../nbs/api/views/widgets/what_if.ipynb #250a6ec3
 def plot_futures(env: Env, episode: Trajectory, step: int, futures: Futures) -> "Figure":
@@ -119,12 +121,13 @@ def plot_futures(env: Env, episode: Trajectory, step: int, futures: Futures) -> 
         if frame and on_grid:
             paths, picture = [x.states for x in group], axes[top[n]]
             _plot_paths(env, paths, picture, color=color, alpha=0.35, linewidth=1)
-            _plot_paths(env, [take(episode.states, slice(step, None))], picture, **went)
+            _plot_paths(env, [take(episode.states, slice(step, None))], picture, **went | _FORK)
     caption = (
         f"There are {len(group)} futures in a set, and a dot marks the end of each. Brackets hold "
         "95% intervals. After the step of the fork, the agent chooses every action."
     )
-    add_key(figure, caption, key | {"what happened": line_mark("black")} | color_key(env))
+    key |= {"what happened": line_mark("black")} | ({"the fork": _FORK} if on_grid else {})
+    add_key(figure, caption, key | color_key(env))
     return figure
 
 # %% ../../../nbs/api/views/widgets/what_if.ipynb #be9e63ec
@@ -141,6 +144,14 @@ def _changes(space: Any, names: Sequence[str]) -> list[tuple[str, Any]]:
         values = [(0, 1) if isinstance(space, gym.MultiBinary) else ()] * len(names)
     return [(f"{name} = {x:.3g}", (n, x)) for n, name in enumerate(names) for x in values[n]]
 
+# %% ../../../nbs/api/views/widgets/what_if.ipynb #d7e0ef30
+def _best_other(policy: Policy, episode: Trace, step: int) -> int:
+    """The legal discrete action that the agent prefers, after the one that it took."""
+    taken = np.arange(policy.spaces.action.n) == episode.raw_actions[step]
+    legal = np.ones_like(taken) if episode.mask is None else episode.mask[step].astype(bool)
+    liking = next(iter(preferences(policy, episode, step).values()), 0.0 * taken)
+    return int(np.lexsort((-liking, taken, ~legal))[0])
+
 # %% ../../../nbs/api/views/widgets/what_if.ipynb #b6d32270
 class WhatIf(EpisodeView):
     """Forks the selected episode and step. `futures` has each set of futures, by its name."""
@@ -152,8 +163,9 @@ class WhatIf(EpisodeView):
         self._count, self._screen = 16 if env.costly_frames else 64, new_screen()
         self._fork = lru_cache(8)(self._play)
         self._changes = _changes(env.action_space, action_names(env))
-        actions = [("the agent's choice", None), *self._changes]
-        controls = {"action": menu(actions, index=min(1, len(self._changes)))}
+        self._always: list[Any] = [("the agent's choice", None)]
+        self._always += [("the best other", "other")] * isinstance(env.action_space, gym.Discrete)
+        controls = {"action": menu(self._always + self._changes, index=min(1, len(self._changes)))}
         controls |= (
             {} if selection.policy.initial_memory(1) is None else {"wipe_memory": checkbox()}
         )
@@ -184,8 +196,10 @@ class WhatIf(EpisodeView):
         changes = _changes(env.action_space, action_labels(env, episode))
         if changes != self._changes:  # This level's actions have other meanings.
             self._changes = changes
-            self["action"].options = [self["action"].options[0], *changes]
+            self["action"].options = self._always + changes
             self["action"].value = action
+        if action == "other":
+            action = changes[_best_other(policy, episode, step)][1]
         said = [f"with action “{name}”" for name, change in changes if change == action]
         self._asked = {"as it is": (None, False)}
         if action is not None and not is_legal(policy, episode, step, self._action(step, action)):
