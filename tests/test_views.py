@@ -20,7 +20,7 @@ from rlnb.views.player.video import side_by_side
 from rlnb.views.plots.heatmaps import triangles
 from rlnb.views.plots.steps import preferences
 from rlnb.views.widgets import controls as widgets
-from rlnb.views.widgets import registry
+from rlnb.views.widgets import progress_bar, registry
 from rlnb.views.widgets.galleries import failures_view
 from rlnb.views.widgets.selection import Selection
 from rlnb.views.widgets.values import with_optimality
@@ -245,6 +245,20 @@ def test_the_q_values_of_a_recurrent_learner_are_those_that_it_acted_on(rnn):
     noted = episode.steps.extras.value * run.policy.normalizers.reward_unit
     assert np.allclose(q.max(1), noted, atol=1e-6)
     assert np.ptp(q[1:].max(1)) > 1e-4  # These steps differ in their memory alone.
+
+
+@pytest.mark.integration
+def test_a_sweep_is_watched_with_a_curve_for_each_setting_and_the_best_so_far(monkeypatch, capsys):
+    seen, text = [], progress_bar.results_text
+    monkeypatch.setattr(progress_bar, "results_text", lambda x: seen.append(x) or text(x))
+    learner = rlnb.PPO(num_envs=16, rollout_steps=8, hidden=(8,), epochs=1, minibatches=1)
+    grid = {"lr": [1e-6, 0.03]}
+    study = rlnb.sweep(rlnb.probes.RandomGoal(), learner, steps=3840, seeds=2, grid=grid)
+    means = study.metrics.groupby(["lr", "step"])["episode_return"].mean()
+    for lr in grid["lr"]:
+        assert np.allclose(seen[-1].lines[f"lr={lr}"], means[lr].reset_index())
+    said = capsys.readouterr().err.splitlines()[-1]
+    assert f"best so far lr=0.03 with return {means[0.03].iloc[-1]:.3g}" in said
 
 
 @pytest.fixture
