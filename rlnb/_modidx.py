@@ -6482,6 +6482,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'rlnb/views/widgets/what_if.py'),
                                             'rlnb.views.widgets.what_if.WhatIf.watch': ( 'api/views/widgets/what_if.html#whatif.watch',
                                                                                          'rlnb/views/widgets/what_if.py'),
+                                            'rlnb.views.widgets.what_if._best_other': ( 'api/views/widgets/what_if.html#_best_other',
+                                                                                        'rlnb/views/widgets/what_if.py'),
                                             'rlnb.views.widgets.what_if._changes': ( 'api/views/widgets/what_if.html#_changes',
                                                                                      'rlnb/views/widgets/what_if.py'),
                                             'rlnb.views.widgets.what_if._mean': ( 'api/views/widgets/what_if.html#_mean',

@@ -181,7 +181,6 @@ class Shown:
 
     def outputs(self) -> dict[str, Any]:
         """What a cell shows, by MIME type."""
-        self._displayed = True
         still = base64.b64encode(png(self.figure, 90)).decode()
         found: dict[str, Any] = {"image/png": still, "text/plain": repr(self)}
         if in_notebook():
@@ -197,6 +196,7 @@ class Shown:
         """Colab readies its front end for the editor only for what passes through `display`."""
         if not in_notebook():
             raise NotImplementedError  # IPython then asks for the bundle above.
+        self._displayed = True  # It then stays awake, even if it is also a closed tab.
         outputs, display = self.outputs(), sys.modules["IPython"].display.display
         display(outputs, raw=True)
         display({"text/html": _STILL.format(outputs["image/png"])}, raw=True)
