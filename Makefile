@@ -96,11 +96,10 @@ docs: $(VENV)/.dev
 	PYTHONPATH=nbs/_scripts $(BIN)/nbdev-docs --n-workers 0
 	$(BIN)/python nbs/_scripts/check_links.py _docs
 
-# About 50 minutes, and needs a C++ compiler. BENCH=--save stores the results for the benchmarks page.
-bench: $(VENV)/.core $(VENV)-rejax/.peer $(VENV)-sb3/.peer $(VENV)-rltools/.peer
-	$(BIN)/python tests/benchmarks/cartpole_speed.py $(VENV)-rejax/bin/python \
-		--sb3 $(VENV)-sb3/bin/python $(BENCH)
-	$(BIN)/python tests/benchmarks/pendulum_speed.py $(VENV)-rltools/bin/python $(BENCH)
+# About an hour. BENCH=--save stores the results for the benchmarks page.
+bench: $(VENV)/.core $(VENV)/.simulators $(VENV)-sb3/.peer $(VENV)-rejax/.peer
+	$(BIN)/python tests/benchmarks/time_to_threshold.py $(VENV)-sb3/bin/python \
+		$(VENV)-rejax/bin/python $(BENCH)
 	$(BIN)/python tests/benchmarks/core_speed.py $(BENCH)
 	$(BIN)/python tests/benchmarks/calls.py $(BENCH)
 	$(BIN)/python tests/benchmarks/maze_headline.py $(BENCH)
@@ -111,8 +110,7 @@ gpu-check:
 	PYTHONPATH=$(CURDIR) $(PYTHON) tests/benchmarks/accelerator.py --quick
 
 PEER_rejax := rejax==0.1.3 gymnax==0.0.9
-PEER_sb3 := stable-baselines3
-PEER_rltools := 'rltools[mkl]==2.2.1'
+PEER_sb3 := stable-baselines3 sbx-rl box2d pygame-ce
 $(VENV)-%/.peer:
 	$(PYTHON) -m venv $(@D)
 	$(INSTALL) $(PEER_$*)

@@ -1,8 +1,8 @@
-"""Final returns of the classic-control and MuJoCo presets.
+"""Final returns of the on-policy MuJoCo presets.
 
     python tests/benchmarks/returns.py [PRESET ...] [--seeds 0 1 2] [--save]
 
-A result is the mean return of the final weights, acting greedily, over 100 episodes (20 in MuJoCo).
+A result is the mean return of the final weights, acting greedily, over 20 episodes.
 With --save, results replace those of the same preset and seed in data/benchmarks/returns.json.
 """
 
@@ -15,13 +15,11 @@ from record import RESULTS, save_result
 
 import rlnb
 
-CLASSIC = ["cartpole-ppo", "acrobot-ppo", "pendulum-ppo", "cartpole-a2c", "cartpole-vpg"]
 TASKS = ["hopper", "halfcheetah", "walker2d", "swimmer"]
 SEEDS = (
-    dict.fromkeys(CLASSIC, 5)
-    | {f"{task}-{method}": 1 for task in TASKS for method in ("ppo", "a2c", "vpg")}
-    | {f"{task}-ppo": 3 for task in TASKS[:3]}
-    | {"halfcheetah-a2c": 3, "hopper-ppo": 10}
+    {f"{task}-{method}": [0] for task in TASKS for method in ("ppo", "a2c", "vpg")}
+    | dict.fromkeys(["halfcheetah-ppo", "walker2d-ppo", "halfcheetah-a2c"], range(3))
+    | dict.fromkeys(["hopper-ppo", "walker2d-a2c", "swimmer-vpg"], range(100, 105))
 )
 
 
@@ -29,7 +27,7 @@ def measure(name: str, seed: int) -> dict[str, object]:
     began = time.process_time()
     run = rlnb.preset(name, seed=seed).train(progress=False)
     seconds = time.process_time() - began
-    table = run.evaluate(episodes=100 if name in CLASSIC else 20, greedy=True, seed=seed)
+    table = run.evaluate(episodes=20, greedy=True, seed=seed)
     return {
         "preset": name,
         "seed": seed,
@@ -55,7 +53,7 @@ def main() -> None:
     parser.add_argument("--save", action="store_true")
     given = parser.parse_args()
     for name in given.presets:
-        for seed in given.seeds or range(SEEDS[name]):
+        for seed in given.seeds or SEEDS[name]:
             print(row := measure(name, seed), flush=True)
             if given.save:
                 store(row)
