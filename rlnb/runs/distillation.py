@@ -12,11 +12,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import spaces as gym
 
 from ..compiling.programs import compiled
 from ..core.learner import Percept
 from ..core.policy import Policy
 from ..core.seeds import key_for
+from ..core.spaces import is_bounded
 from ..datasets.dataset import Dataset
 from ..datasets.recording import fresh_seed, record
 from ..envs.contract import Env
@@ -25,6 +27,7 @@ from ..experience.replay import Replay
 from ..experience.transforms import Context
 from ..learners.optimizers import Optimizer, linear_decay
 from ..utils.status import activity
+from ..utils.trees import concatenate
 
 # %% ../../nbs/api/runs/distillation.ipynb #c67585c8
 PLAYED, GRADIENT_STEPS, MINIBATCH, RATE = 10_000, 3000, 128, 3e-3
@@ -50,6 +53,11 @@ def _imitated(
         start = jnp.ones(MINIBATCH, bool)
         percept = Percept(steps.obs, start, 0 * steps.reward, steps.task - 1, steps.extras)
         action = teacher.decide(keys[1], percept, None, "sample").action
+        if isinstance(teacher.spaces.action, gym.Box):  # Mirrored noise cancels in the mean.
+            greedy = teacher.decide(keys[1], percept, None, "greedy").action
+            limit = np.where(is_bounded(teacher.spaces.action), 0.99, np.inf)
+            centre, noise = jnp.clip(greedy, -limit, limit), action - greedy
+            percept, action = concatenate([(percept, centre + noise), (percept, centre - noise)])
         percept = student.prepare(percept, None)[0]
 
         def loss(params: Any) -> Any:

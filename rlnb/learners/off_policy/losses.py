@@ -58,7 +58,7 @@ def squashed_gaussian(
 # %% ../../../nbs/api/learners/off_policy/losses.ipynb #3ffc3765
 def squashed_imitation(mean: jax.Array, log_std: jax.Array, action: jax.Array) -> jax.Array:
     """A loss that takes tanh(`mean`) to `action`, and the deviation to the size of the error."""
-    errors = (jnp.tanh(mean) - jnp.clip(action.reshape(mean.shape), -1, 1)) ** 2
+    errors = (jnp.tanh(mean) - action.reshape(mean.shape)) ** 2
     variance = jax.lax.stop_gradient(errors.mean(0)) + 1e-4
     return (errors / variance + (log_std - jnp.log(variance) / 2) ** 2).mean()
 
