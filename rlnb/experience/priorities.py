@@ -6,7 +6,7 @@
 __all__ = ['Priorities']
 
 # %% ../../nbs/api/experience/priorities.ipynb #ab31982a
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +47,10 @@ class Priorities(struct.PyTreeNode):
             row, child = jnp.divmod(row, _CHILDREN)
             levels.append(level.at[row, child].set(sums))
         return self.replace(levels=tuple(levels), largest=jnp.maximum(self.largest, values.max()))
+
+    def no_changes(self, shape: tuple[int, ...]) -> Any:
+        """Arguments of `set`, of this shape, that change nothing."""
+        return jnp.zeros(shape, jnp.int32), jnp.full(shape, self.levels[0][0, 0])
 
     def draw(self, key: jax.Array, count: int) -> jax.Array:
         """`count` independent slots, each drawn in proportion to its priority."""

@@ -387,6 +387,11 @@ class Batch(struct.PyTreeNode):
     slot: Any = None
     target_obs: Any = None
 
+    @property
+    def for_target(self) -> Self:
+        """The same, with the `next_obs` that a target network reads."""
+        return self if self.target_obs is None else self.replace(next_obs=self.target_obs)
+
 
 def sample_batch(
     replay: Replay, key: jax.Array, count: int, gamma: Any, n_step: int = 1, part: Any = 0

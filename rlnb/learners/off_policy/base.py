@@ -228,7 +228,15 @@ class OffPolicyLearner(Learner):
     untrained: ClassVar[tuple[str, ...]] = ()
     gives_advantages: ClassVar[bool] = False
     takes_data: ClassVar[bool] = True
-    network_options: ClassVar[tuple[str, ...]] = ("hidden", "activation", "layer_norm", "encoder")
+    network_options: ClassVar[tuple[str, ...]] = (
+        "hidden",
+        "activation",
+        "layer_norm",
+        "encoder",
+        "rnn",
+        "rnn_size",
+        "atoms",
+    )
     value_metrics: ClassVar[tuple[str, ...]] = ("q", "td_error", "temperature")
 
     def validate(self) -> None:
@@ -289,17 +297,23 @@ class OffPolicyLearner(Learner):
     def init(self, key: jax.Array, spaces: Spaces, heads: int = 1) -> OffPolicyState:
         """A new state, with an empty buffer and `heads` task heads."""
         params = self.init_params(key, spaces, heads)  # First, as it refuses unsuitable actions.
-        size, masks = self.buffer_size, self.mask_actions and spaces.masked
-        create = partial(
-            Replay.create,
-            on=self.buffer_on,
-            normalized=bool(self.normalize_obs),
-            normalized_reward=bool(self.normalize_reward),
-        )
-        replay = create(spaces, size, self.num_envs, heads, masks=masks)
-        zero = jnp.int32(0)
+        replay, zero = self.create_replay(spaces, heads), jnp.int32(0)
         state = OffPolicyState({}, None, {}, replay, zero, zero, zero, spaces, heads)
         return self.with_params(state, params)
+
+    def create_replay(self, spaces: Spaces, heads: int, **options: Any) -> Replay:
+        """An empty buffer with a part for each head. `options` are those of `Replay.create`."""
+        return Replay.create(
+            spaces,
+            self.buffer_size,
+            self.num_envs,
+            heads,
+            on=self.buffer_on,
+            masks=self.mask_actions and spaces.masked,
+            normalized=bool(self.normalize_obs),
+            normalized_reward=bool(self.normalize_reward),
+            **options,
+        )
 
     def with_params(self, state: State, params: Any) -> State:
         """`state` with these weights, a copy of the critic as target, and new optimisers."""
@@ -337,6 +351,10 @@ class OffPolicyLearner(Learner):
         """After a warm start, a penalty for leaving `state.anchor`."""
         return 0.0
 
+    def draw_batch(self, state: OffPolicyState, key: jax.Array, size: int, head: Any) -> Batch:
+        """`size` transitions from the part of the buffer that `head` has."""
+        return sample_batch(state.replay, key, size, self.gamma, self.n_step, head)
+
     def replay_loss(
         self,
         state: OffPolicyState,
@@ -347,12 +365,12 @@ class OffPolicyLearner(Learner):
     ) -> Loss:
         """The loss of `head` on a minibatch from its part of the buffer, or half from `data`."""
         draw_key, loss_key = jax.random.split(key)
-        draw = partial(sample_batch, gamma=self.gamma, n_step=self.n_step)
         recorded = 0 if data is None else self.minibatch_size // 2
-        batch = draw(state.replay, draw_key, self.minibatch_size - recorded, part=head)
+        batch = self.draw_batch(state, draw_key, self.minibatch_size - recorded, head)
         if data is not None:
             data = data.replace(normalizers=state.replay.normalizers)
-            half = draw(data, jax.random.fold_in(draw_key, 1), recorded)
+            data_key = jax.random.fold_in(draw_key, 1)
+            half = sample_batch(data, data_key, recorded, self.gamma, self.n_step)
             batch = concatenate([batch, half.replace(extras=None)])
         loss, metrics = self.batch_loss(state, loss_key, batch, head)
         if state.anchor is not None:
@@ -376,23 +394,31 @@ class OffPolicyLearner(Learner):
         progress: Any,
         loss: Callable[..., Loss],
     ) -> Update:
-        """Stores the rollout under `state.head`, and descends `loss(state, key)`."""
+        """Stores the rollout under `state.head`, and descends `loss(state, key)`.
+
+        If the buffer has priorities, the metric "priorities" gives the minibatch's slots and their
+        new values. They are written after the last step, so that the loop only reads the tree.
+        """
         state = state.replace(replay=state.replay.add(rollout.transitions, state.head))
         used = progress if self.lr_steps is None else self.task_steps(state) / self.lr_steps
         fraction = linear_decay(used, self.final_lr_fraction)
         keys, delay = jax.random.split(key, self.gradient_steps), self._policy_delay
-        moving = ("params", "target", "optimizer", "since_target")
+        moving, tree = ("params", "target", "optimizer", "since_target"), state.replay.priorities
+        pending = tree and tree.no_changes((self.gradient_steps, self.minibatch_size))
 
         def transform(group: str) -> Any:
             return self.transform(group, fraction)
 
         def one_step(number: Any, carry: Any, only: str | None = None) -> Any:
-            now = state.replace(**carry)
+            now, pending = state.replace(**carry[0]), carry[1]
             step = gradient_step(now, lambda now: loss(now, keys[number]), transform, only=only)
             metrics = step.aux | {"loss": step.loss}
             params = step.state.params | {group: metrics.pop(group) for group in self.untrained}
             now = self.with_moved_target(step.state.replace(params=params))
-            return {name: getattr(now, name) for name in moving}, metrics
+            if pending is not None:
+                new = metrics.pop("priorities")
+                pending = jax.tree.map(lambda rows, x: rows.at[number].set(x), pending, new)
+            return ({name: getattr(now, name) for name in moving}, pending), metrics
 
         def step(number: Any, carry: Any) -> Any:
             first = number * delay
@@ -403,7 +429,9 @@ class OffPolicyLearner(Learner):
             return one_step(first + delay - 1, carry)
 
         count = jnp.where(self.warming_up(state), 0, self.gradient_steps // delay)
-        last, means = averaged_steps(step, {name: getattr(state, name) for name in moving}, count)
+        first = {name: getattr(state, name) for name in moving}
+        (last, pending), means = averaged_steps(step, (first, pending), count)
+        state = state.replace(replay=state.replay.replace(priorities=tree and tree.set(*pending)))
         metrics = {name: jnp.where(count > 0, x, jnp.nan) for name, x in means.items()}
         state = state.replace(updates=optax.safe_increment(state.updates), **last)
         metrics |= rate_column(self, OffPolicyLearner, self.lr * fraction)
