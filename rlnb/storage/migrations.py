@@ -33,6 +33,8 @@ Json = dict[str, Any]
 _ON_POLICY = {"mask_actions": True, "layer_norm": False, "last_action": False, "last_reward": False}
 _ON_POLICY_LOSS = {"action_distribution": "gaussian", "aux_loss": None, "aux_coef": 1.0}
 _REPLAY = {"buffer_on": "device", "weight_decay": None}
+_MEMORY = {"rnn": None, "rnn_size": 64, "sequence_length": 8, "burn_in": 8}
+_PRIORITIES = {"prioritized": False, "priority_exponent": 0.6, "importance_exponent": 0.4}
 _DREAMER = _REPLAY | {"period_unit": "steps", "prior_weight": None}
 
 # By the first format that is sure to have them, and then by class.
@@ -71,7 +73,8 @@ ADDED: dict[int, dict[str, Json]] = {
         "networks.ActorCritic": {"layer_norm": False, "beta": False},
     },
     5: {
-        "learners.SAC": {"anchor_coef": 1.0},
+        "learners.DQN": _MEMORY | _PRIORITIES | {"atoms": None},
+        "learners.SAC": _MEMORY | {"anchor_coef": 1.0},
         "learners.XQC": {"anchor_coef": 1.0},
         "Run": {"data": None, "critic_warmup": 0, "unshifted_actions": True, "watch": []},
         "curricula.SFL": {"score_epsilon": 0.0},

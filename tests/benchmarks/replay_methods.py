@@ -52,7 +52,7 @@ def recall(seeds: list[int]) -> Rows:
 
 def pendulum(seeds: list[int]) -> Rows:
     env = NoVelocity(rlnb.make("Pendulum"))
-    return returns(env, [rlnb.SAC(rnn="gru"), rlnb.SAC()], 12_000, seeds)
+    return returns(env, [rlnb.SAC(rnn="gru"), rlnb.SAC()], 16_000, seeds)
 
 
 def knows_the_way(run: rlnb.Run) -> bool:

@@ -17,8 +17,9 @@ from ...core.atoms import RETURN_LIMIT, categorical_target, even_atoms
 from ...core.distrax_policies import epsilon_greedy_policy
 from ...core.learner import Decision, Mode, Percept, Update
 from ...core.masks import mask_option, masked_values
+from ...core.normalizers import has_no_scale
 from ...core.options import option
-from ...core.spaces import Spaces
+from ...core.spaces import Spaces, parts_of
 from ...core.transition import Rollout
 from ...experience.replay import Batch, Replay
 from .base import Loss, OffPolicyState
@@ -86,6 +87,7 @@ class DQN(RecurrentLearner):
     target_period: int = 50
     tau: float = 1.0
     max_grad_norm: float | None = 10.0
+    layer_norm: bool = True
     double: bool = option(
         default=True,
         doc="Whether the online network picks the action that the target network values.",
@@ -183,6 +185,11 @@ class DQN(RecurrentLearner):
             )
         if self.variance and self.loss is None:
             self._warn_if_set("with variance=True, whose loss is Gaussian", "huber_delta")
+
+    def fitted(self, spaces: Spaces) -> Self:
+        """Where observations hold real numbers, `n_step` defaults to 3."""
+        real = any(map(has_no_scale, parts_of(spaces.observation)))
+        return super().fitted(spaces).with_defaults(**{"n_step": 3} if real else {})
 
     @property
     def needs_raw_rewards(self) -> bool:

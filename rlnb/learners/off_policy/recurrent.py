@@ -117,7 +117,7 @@ class RecurrentLearner(OffPolicyLearner):
 
     def review(self) -> None:
         """Refuses the sizes of a memory without `rnn`."""
-        if self.rnn is None:
+        if self.rnn is None and "rnn" in self.option_names():
             self._refuse_without_rnn("rnn_size", "sequence_length", "burn_in")
 
     def trunk(self, spaces: Spaces) -> tuple[Callable[[], Any], Callable[[], nn.Module]]:

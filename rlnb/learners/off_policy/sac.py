@@ -18,9 +18,9 @@ from gymnasium import spaces as gym
 from ...core.distrax_policies import squashed_policy
 from ...core.learner import Decision, Mode, Percept
 from ...core.options import option
-from ...core.spaces import Spaces, is_bounded, zeros
+from ...core.spaces import Spaces, is_bounded
 from ...experience.replay import Batch
-from .base import Loss, OffPolicyLearner, OffPolicyState, ValueExtras
+from .base import Loss, OffPolicyState
 from rlnb.learners.off_policy.losses import (
     sac_actor_loss,
     sac_critic_loss,
@@ -30,6 +30,7 @@ from rlnb.learners.off_policy.losses import (
     td_target,
     temperature_loss,
 )
+from .recurrent import RecurrentLearner
 from ..optimizers import linear_decay
 from ...networks.multihead import GaussianActor, TwinCritics
 
@@ -57,11 +58,12 @@ def sac_target(
 
     `critics` are the target networks. The other arguments are those of `sampled_values`.
     """
-    next_value = soft_value(*sampled_values(actor, critics, batch.next_obs, noise), temperature)
+    action, log_prob = squashed_gaussian(*actor(batch.next_obs), noise)
+    next_value = soft_value(critics(batch.for_target.next_obs, action), log_prob, temperature)
     return td_target(batch.reward, batch.discount, next_value)
 
 # %% ../../../nbs/api/learners/off_policy/sac.ipynb #74823297
-class SAC(OffPolicyLearner):
+class SAC(RecurrentLearner):
     """Soft actor-critic for a bounded Box of actions, as in `Run("Pendulum", SAC(), steps=2e4)`.
 
     An actor maximises the smaller of two critics plus an entropy bonus, and all three learn from
@@ -148,10 +150,11 @@ class SAC(OffPolicyLearner):
     def init_params(self, key: jax.Array, spaces: Spaces, heads: int) -> dict[str, Any]:
         """New weights, in the groups "actor", "critic" and "log_temperature"."""
         (actor, critics), keys = self.build(spaces, heads), jax.random.split(key)
-        obs = zeros(spaces.observation, 1)
+        memory, obs = self.init_memory(key, spaces)
         return {
             "actor": actor.init(keys[0], obs)["params"],
-            "critic": critics.init(keys[1], obs, jnp.zeros((1, actor.size)))["params"],
+            "critic": dict(critics.init(keys[1], obs, jnp.zeros((1, actor.size)))["params"])
+            | memory,
             "log_temperature": {"heads": jnp.full(heads, jnp.log(self.temperature), jnp.float32)},
         }
 
@@ -166,8 +169,9 @@ class SAC(OffPolicyLearner):
 
     def value(self, state: Any, percept: Percept, memory: Any) -> jax.Array:
         """The smaller critic's value of the greedy action: [rows]."""
-        greedy = jnp.tanh(self.actor(state, percept.obs)[0][:, 0])
-        q: jax.Array = self.critics(state, state.params["critic"], percept.obs, greedy)[0]
+        obs = self.recall(state, percept.obs, memory)[0]
+        greedy = jnp.tanh(self.actor(state, obs)[0][:, 0])
+        q: jax.Array = self.critics(state, state.params["critic"], obs, greedy)[0]
         return q[:, 0].min(-1)
 
     def select_action(
@@ -187,11 +191,11 @@ class SAC(OffPolicyLearner):
         self, state: Any, key: jax.Array, percept: Percept, memory: Any, mode: Mode
     ) -> Decision:
         """Squashed Gaussian actions. Outside training, the extras hold the state value."""
-        extras = None if mode == "explore" else ValueExtras(self.value(state, percept, memory))
-        return Decision(self.select_action(state, key, percept.obs, mode)[:, 0], None, extras)
+        action = self.select_action(state, key, self.recall(state, percept.obs, memory)[0], mode)
+        return self.decision(state, percept, memory, mode, action[:, 0])
 
     def distribution(self, state: Any, percept: Percept, memory: Any) -> Any:
-        mean, log_std = self.actor(state, percept.obs)
+        mean, log_std = self.actor(state, self.recall(state, percept.obs, memory)[0])
         return squashed_policy(state.spaces.action, mean[:, 0], log_std[:, 0])
 
     def with_head_start(self, *, data: bool, weights: bool) -> Self:
@@ -199,13 +203,18 @@ class SAC(OffPolicyLearner):
         cool = {"temperature": min(self.temperature, 0.01)} if weights else {}
         return super().with_head_start(data=data, weights=weights).with_defaults(**cool)
 
+    @property
+    def can_imitate(self) -> bool:
+        """Not with `rnn`, since single steps cannot train a memory."""
+        return self.rnn is None
+
     def imitation_loss(self, state: Any, percept: Percept, action: jax.Array) -> tuple[Any, Any]:
         mean, log_std = self.actor(state, percept.obs)
         return squashed_imitation(mean[:, 0], log_std[:, 0], action), state.params
 
     def anchor_loss(self, state: OffPolicyState, batch: Batch, progress: Any) -> jax.Array:
-        first = state.replace(params=state.anchor)
-        now, then = (jnp.tanh(self.actor(x, batch.obs)[0]) for x in (state, first))
+        first, obs = state.replace(params=state.anchor), jax.lax.stop_gradient(batch.obs)
+        now, then = (jnp.tanh(self.actor(x, obs)[0]) for x in (state, first))
         return self.anchor_coef * linear_decay(progress, 0) * ((now - then) ** 2).mean()
 
     def batch_loss(self, state: OffPolicyState, key: jax.Array, batch: Batch, head: Any) -> Loss:
@@ -226,7 +235,8 @@ class SAC(OffPolicyLearner):
         q = critics(weights, batch.obs, batch.action)
         critic_loss = (self.loss or sac_critic_loss)(q, y)
         frozen = partial(critics, jax.lax.stop_gradient(weights))
-        sampled_q, log_prob = sampled_values(actor, frozen, batch.obs, noises[1])
+        obs = jax.lax.stop_gradient(batch.obs)  # With `rnn`, only the critics train the memory.
+        sampled_q, log_prob = sampled_values(actor, frozen, obs, noises[1])
         actor_loss = sac_actor_loss(sampled_q, log_prob, temperature)
         wanted = -size if self.target_entropy is None else self.target_entropy
         tuning = temperature_loss(log_temperature, log_prob, wanted) * self.learn_temperature

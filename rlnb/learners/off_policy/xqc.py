@@ -191,6 +191,10 @@ class XQC(SAC):
     layer_norm: ClassVar[bool] = False  # type: ignore[misc]
     network: ClassVar[None] = None  # type: ignore[misc]
     loss: ClassVar[None] = None  # type: ignore[misc]
+    rnn: ClassVar[None] = None  # type: ignore[misc]
+    rnn_size: ClassVar[int] = 0  # type: ignore[misc]
+    sequence_length: ClassVar[int] = 0  # type: ignore[misc]
+    burn_in: ClassVar[int] = 0  # type: ignore[misc]
 
     untrained: ClassVar[tuple[str, ...]] = ("statistics",)
     exploration_options: ClassVar[tuple[str, ...]] = ("noise_steps",)
