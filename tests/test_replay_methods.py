@@ -152,7 +152,7 @@ class Lottery(rlnb.probes.Constant):
 
 @integration
 def test_priorities_are_the_errors_and_their_weights_keep_the_mean():
-    options = {"minibatch_size": 256, "buffer_size": 512, "gradient_steps": 8, "lr": 0.01}
+    options = {"minibatch_size": 256, "buffer_size": 512, "gradient_steps": 16, "lr": 0.1}
     options |= {"prioritized": True, "priority_exponent": 1.0, "final_lr_fraction": 0}
     learner = rlnb.DQN(**TINY | options, final_epsilon=1, normalize_reward=False)
     policy = trained(Lottery(), learner.replace(importance_exponent=1), steps=512).policy

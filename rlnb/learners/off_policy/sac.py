@@ -80,7 +80,7 @@ class SAC(RecurrentLearner):
         default=0.1,
         above=0,
         traced=True,
-        doc="The initial weight of the entropy bonus, α, in the units of the reward as the learner sees it.",
+        doc="The initial weight of the entropy bonus, α, in the units of the scaled rewards.",
     )
     learn_temperature: bool = option(
         default=True, doc="Whether α is tuned to hold the entropy at its target."
@@ -151,10 +151,10 @@ class SAC(RecurrentLearner):
         """New weights, in the groups "actor", "critic" and "log_temperature"."""
         (actor, critics), keys = self.build(spaces, heads), jax.random.split(key)
         memory, obs = self.init_memory(key, spaces)
+        critic = critics.init(keys[1], obs, jnp.zeros((1, actor.size)))["params"]
         return {
             "actor": actor.init(keys[0], obs)["params"],
-            "critic": dict(critics.init(keys[1], obs, jnp.zeros((1, actor.size)))["params"])
-            | memory,
+            "critic": {**critic, **memory},
             "log_temperature": {"heads": jnp.full(heads, jnp.log(self.temperature), jnp.float32)},
         }
 
