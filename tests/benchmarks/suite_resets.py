@@ -4,21 +4,19 @@
 
 It times the updates of `Run(name, PPO())` in CPU seconds, after enough of them for episodes to end
 at their usual rate. The share is what is saved by the same updates with no resets at all, for which
-no level is drawn either. For comparison, "every_step" draws and resets every row at every step.
+no level is drawn either.
 """
 
 import argparse
-import contextlib
 import math
 import time
 from unittest.mock import patch
 
 import jax
-import numpy as np
 from record import save_result
 
 import rlnb
-from rlnb.experience import collector, queue
+from rlnb.experience import collector
 from rlnb.training.update import Components, create_train_state, one_update
 
 NAMES = (
@@ -28,24 +26,21 @@ NAMES = (
     "jumanji:Snake-v1",
     "pgx:minatar-breakout",
 )
-PATCHES = {
-    "default": [],
-    "none": [(collector, "begin_where", lambda env, policy, key, actors, *_: actors)],
-    "every_step": [(collector, "COSTLY", math.inf), (queue, "COSTLY", math.inf)],
-}
 ROUNDS, SECONDS = 5, 0.4
 
 
 def measure(name):
     env, key = rlnb.make(name), jax.random.key(0)
     parts = Components(env, rlnb.PPO().fitted(env.spaces), rlnb.Uniform())
-    state, programs = create_train_state(parts, key), {}
-    for kind, changes in PATCHES.items():
-        with contextlib.ExitStack() as stack:
-            for change in changes:
-                stack.enter_context(patch.object(*change))
-            update = jax.jit(lambda state, key: one_update(parts, state, key, 0.5)[0])
-            programs[kind] = update.lower(state, key).compile()
+    state = create_train_state(parts, key)
+
+    def program():
+        update = jax.jit(lambda state, key: one_update(parts, state, key, 0.5)[0])
+        return update.lower(state, key).compile()
+
+    with patch.object(collector, "begin_where", lambda env, policy, key, actors, *_: actors):
+        programs = {"none": program()}
+    programs["default"] = program()
 
     def train(kind, state, key, updates):
         began = time.process_time()
@@ -53,28 +48,26 @@ def measure(name):
             state = jax.block_until_ready(programs[kind](state, one))
         return state, (time.process_time() - began) / updates
 
-    state, each = train("default", state, key, math.ceil(1000 / parts.learner.rollout_steps))
-    seconds = {kind: [] for kind in programs}
-    for kind in programs:  # A program's first call is slow.
-        train(kind, state, key, 1)
+    train("none", state, key, 1)  # A program's first call is slow.
+    state, each = train("default", state, key, math.ceil(256 / parts.learner.rollout_steps))
+    rounds = []
     for one in jax.random.split(key, ROUNDS):
-        for kind in reversed(programs):
-            updates = 1 if kind == "every_step" else math.ceil(SECONDS / each)
-            after, spent = train(kind, state, one, updates)
-            seconds[kind].append(spent)
-        state = after
-    none, rate = np.array(seconds.pop("none")), parts.learner.batch_size
-    shares = {f"share_{kind}": (1 - none / x).round(3).tolist() for kind, x in seconds.items()}
-    return shares | {f"speed_{kind}": round(rate / np.median(x)) for kind, x in seconds.items()}
+        _, without = train("none", state, one, math.ceil(SECONDS / each))
+        state, whole = train("default", state, one, math.ceil(SECONDS / each))
+        speed, percent = parts.learner.batch_size / whole, 100 * (1 - without / whole)
+        rounds.append(
+            {"suite": name, "steps_per_second": round(speed), "percent": round(percent, 1)}
+        )
+    return rounds
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
     parser.add_argument("--save", action="store_true")
-    given, results = parser.parse_args(), {}
+    given, results = parser.parse_args(), []
     for name in given.names:
-        results[name] = measure(name)
-        print(name, results[name], flush=True)
-    if given.save:
-        save_result("suite_resets", results)
+        results += (rounds := measure(name))
+        print(name, [x["percent"] for x in rounds], flush=True)
+        if given.save:
+            save_result("suite_resets", results)

@@ -53,8 +53,9 @@ class Playground(Suite):
         config = package.registry.get_default_config(self.name)
         for name, _ in self.arguments:
             require_known(f"playground:{self.name}", name.partition(".")[0], config.keys())
-        config.update_from_flattened_dict({"impl": "jax"} | dict(self.arguments))
-        env, repeat = package.registry.load(self.name, config), config.action_repeat
+        portable = {"impl": "jax"} if "impl" in config else {}
+        config.update_from_flattened_dict(portable | dict(self.arguments))
+        env, repeat = package.registry.load(self.name, config), config.get("action_repeat", 1)
         return _Task(env, repeat, math.ceil(config.episode_length / repeat))
 
     @property
