@@ -67,6 +67,9 @@ assert Path("acrobot.pdf").read_bytes().startswith(b"%PDF") and len(comparison.s
     "12_demonstrations": """
 means = table["mean"]
 assert means["PPO from the clone"] > max(means["teacher"], means["clone"]) + 0.1""",
+    "13_xland": """
+assert run.env == env and results.after.mean() > 2 * results.before.mean()
+assert shares.buffer["put it beside another"] < shares.random["put it beside another"] / 2""",
     "10_own_environment": """
 masked, unmasked = (x.metrics.loaded.gt(table.loaded["best fit"]).argmax() for x in runs.values())
 assert 2 * masked < unmasked and table.loaded["PPO with the mask"] > table.loaded["best fit"] + 10
