@@ -1,4 +1,4 @@
-"""PPO with and without RND on MountainCarContinuous, at three settings of PPO.
+"""PPO with and without RND on MountainCarContinuous, at two settings of PPO.
 
     python tests/benchmarks/rnd.py [--seeds 5] [--save]
 
@@ -16,11 +16,8 @@ import rlnb
 STEPS = 146 * 2048  # The most whole updates within 300,000 steps.
 TIME_LIMIT = 999
 BONUS = rlnb.RND(coef=10)
-LEARNERS = [
-    rlnb.PPO(normalize_obs=True, initial_log_std=-1),
-    rlnb.PPO(normalize_obs=True),
-    rlnb.PPO(),
-]
+SETTINGS = {"epochs": 4, "lr": 1e-3, "layer_norm": False}
+LEARNERS = [rlnb.PPO(initial_log_std=-1, **SETTINGS), rlnb.PPO(**SETTINGS)]
 
 
 def measure(learner: rlnb.PPO, bonus: rlnb.RND | None, seed: int) -> dict:

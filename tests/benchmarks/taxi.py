@@ -15,7 +15,7 @@ from record import save_result
 
 import rlnb
 
-SHARED: dict[str, Any] = {"hidden": (64,), "lr": 3e-3}
+SHARED: dict[str, Any] = {"hidden": (64,), "lr": 3e-3, "layer_norm": False}
 SETTINGS = {
     "DQN": (
         rlnb.DQN(
@@ -23,6 +23,7 @@ SETTINGS = {
             rollout_steps=8,
             gradient_steps=16,
             gamma=0.9,
+            normalize_reward=False,
             epsilon_steps=4e4,
             target_period=100,
             final_lr_fraction=0.1,
@@ -30,7 +31,7 @@ SETTINGS = {
         ),
         100_000,
     ),
-    "PPO": (rlnb.PPO(gamma=0.95, entropy_coef=0.05, **SHARED), 200_000),
+    "PPO": (rlnb.PPO(gamma=0.95, entropy_coef=0.05, epochs=4, **SHARED), 200_000),
 }
 
 
