@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from helpers import assert_same_run, forbid_compiling
 
@@ -225,11 +226,8 @@ def test_watching_changes_no_result(learner, tmp_path):
 
 def test_gradient_norms_and_dormant_units_by_hand():
     """With one step of plain descent at the rate 1, a layer moves by its gradient."""
-    import optax
-
-    learner = rlnb.A2C(
-        **SIZES, activation="relu", optimizer=optax.sgd, lr=1, max_grad_norm=None, shared=False
-    )
+    plain = {"activation": "relu", "layer_norm": False, "shared": False, "max_grad_norm": None}
+    learner = rlnb.A2C(**SIZES, **plain, optimizer=optax.sgd, lr=1)
     run = rlnb.Run(GOAL, learner, steps=32, watch=BOTH)
     kernel = np.zeros_like(run.policy.params["actor_trunk"]["hidden"]["Dense_0"]["kernel"])
     layer = {"kernel": kernel, "bias": np.array([-1, -1, 0.01, 0.03, 1, 1, 2, 3.96])}
