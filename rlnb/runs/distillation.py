@@ -30,7 +30,7 @@ from ..utils.status import activity
 from ..utils.trees import concatenate
 
 # %% ../../nbs/api/runs/distillation.ipynb #c67585c8
-PLAYED, GRADIENT_STEPS, MINIBATCH, RATE = 10_000, 3000, 128, 3e-3
+PLAYED, GRADIENT_STEPS, MINIBATCH, RATE = 10_000, 8000, 128, 3e-3
 
 
 def _lessons(env: Env, teacher: Policy, seed: int) -> Dataset:

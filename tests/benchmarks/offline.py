@@ -5,7 +5,8 @@
 For each seed an online learner (SAC on Pendulum, XQC on Hopper) trains with no data until it
 reaches the task's target. That agent is the expert, and its first state with a quarter of the gain
 from random actions to the target is the novice. Both record about as many steps, with sampled
-actions. "Mixed" data is the novice's and the expert's together.
+actions. "Mixed" data is the novice's and the expert's together. The part "data" repeats the online
+run with the expert's data, and the warm starts begin from the expert's clone.
 
 Returns are greedy. FOLDER keeps the data sets and each result, so a later call goes on from there.
 The whole table takes about 30 CPU minutes. Seeds below 11 were used in tuning.
@@ -55,7 +56,8 @@ TASKS = {
 
 
 def score(run: rlnb.Run, episodes: int, seed: int = 1) -> float:
-    return round(run.evaluate(episodes=episodes, greedy=True, seed=seed).episode_return.mean(), 1)
+    returns = run.evaluate(episodes=episodes, greedy=True, seed=seed).episode_return
+    return round(float(returns.mean()), 1)
 
 
 def final_score(task: Task, run: rlnb.Run) -> float:
