@@ -74,8 +74,8 @@ ADDED: dict[int, dict[str, Json]] = {
     },
     5: {
         "learners.DQN": _MEMORY | _PRIORITIES | {"atoms": None},
-        "learners.SAC": _MEMORY | {"anchor_coef": 1.0},
-        "learners.XQC": {"anchor_coef": 1.0},
+        "learners.SAC": _MEMORY | {"imitation_coef": 1.0, "anchor_coef": 1.0},
+        "learners.XQC": {"imitation_coef": 1.0, "anchor_coef": 1.0},
         "Run": {"data": None, "critic_warmup": 0, "unshifted_actions": True, "watch": []},
         "curricula.SFL": {"score_epsilon": 0.0},
     },

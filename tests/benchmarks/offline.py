@@ -3,7 +3,7 @@
     python tests/benchmarks/offline.py FOLDER [--tasks Hopper] [--seeds 11] [--parts BC] [--save]
 
 For each seed an online learner (SAC on Pendulum, XQC on Hopper) trains with no data until it
-reaches the task's target. That agent is the expert, and its first state with a quarter of the gain
+reaches the task's target. Its last state is the expert, and its first with a quarter of the gain
 from random actions to the target is the novice. Both record about as many steps, with sampled
 actions. "Mixed" data is the novice's and the expert's together. The part "data" repeats the online
 run with the expert's data, and the warm starts begin from the expert's clone.
@@ -33,6 +33,8 @@ class Task(NamedTuple):
     """Steps between the evaluations that look for the target."""
     episodes: int
     """In each of those evaluations, and in those after a warm start."""
+    expert_steps: int
+    """The expert trains on to this step, if it has met the target sooner."""
     recorded: int
     """Steps of each recording policy."""
     warm_budgets: dict[str, int]
@@ -40,7 +42,7 @@ class Task(NamedTuple):
 
 TASKS = {
     "Pendulum": Task(
-        "Pendulum", "SAC", 20_000, -200, 200, 100, 10_000, {"PPO": 200_000, "SAC": 10_000}
+        "Pendulum", "SAC", 20_000, -200, 200, 100, 10_000, 10_000, {"PPO": 200_000, "SAC": 10_000}
     ),
     "Hopper": Task(
         "gymnasium:Hopper-v5",
@@ -49,6 +51,7 @@ TASKS = {
         3000,
         2000,
         5,
+        0,
         50_000,
         {"PPO": 100_000, "SAC": 20_000},
     ),
@@ -90,15 +93,19 @@ def no_data(task: Task, seed: int, folder: Path, known: dict) -> dict:
         if "novice" not in found and curve[-1][1] >= random + (task.target - random) / 4:
             novice, found["novice"] = recording(task, run), final_score(task, run)
     novice.save(folder / "novice")
+    found |= {"steps": run.step, "curve": curve}
+    run.train(task.expert_steps, progress=False)
     (expert := recording(task, run)).save(folder / "expert")
     means = {"expert_data": expert.returns.mean(), "mixed_data": (novice + expert).returns.mean()}
     found |= {name: round(x, 1) for name, x in means.items()}
-    return found | {"expert": final_score(task, run), "steps": run.step, "curve": curve}
+    return found | {"expert": final_score(task, run)}
 
 
 def with_data(task: Task, seed: int, folder: Path, known: dict) -> dict:
     *_, (run, curve) = online(task, seed, data=folder / "expert")
-    return {"return": final_score(task, run), "steps": run.step, "curve": curve}
+    found, alone = {"steps": run.step, "curve": curve}, known["no data"]["steps"]
+    # To show whether it stays there. A run that needed longer is left at its own step.
+    return found | {"at_half": final_score(task, run.train(alone // 2, progress=False))}
 
 
 def offline(task: Task, seed: int, learner: Any, data: Any, steps: float) -> rlnb.Run:

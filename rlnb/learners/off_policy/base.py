@@ -86,7 +86,7 @@ class OffPolicyState(struct.PyTreeNode):
     heads: int = struct.field(pytree_node=False)
     """The number of task heads."""
     anchor: Any = None
-    """After a warm start, the weights that it began with, but for the critic's."""
+    """After a warm start, a slow copy of the weights, but for the critic's."""
 
 
 State = TypeVar("State", bound=OffPolicyState)
@@ -347,8 +347,12 @@ class OffPolicyLearner(Learner):
         """`state` with its `anchor`."""
         return state.replace(anchor={k: x for k, x in state.params.items() if k != "critic"})
 
-    def anchor_loss(self, state: OffPolicyState, batch: Batch, progress: Any) -> Any:
+    def anchor_loss(self, state: OffPolicyState, batch: Batch) -> Any:
         """After a warm start, a penalty for leaving `state.anchor`."""
+        return 0.0
+
+    def data_loss(self, state: OffPolicyState, batch: Batch) -> Any:
+        """With `data=`, a further loss on the recorded half of a minibatch."""
         return 0.0
 
     def draw_batch(self, state: OffPolicyState, key: jax.Array, size: int, head: Any) -> Batch:
@@ -361,7 +365,6 @@ class OffPolicyLearner(Learner):
         key: jax.Array,
         head: Any = 0,
         data: Replay | None = None,
-        progress: Any = 0.0,
     ) -> Loss:
         """The loss of `head` on a minibatch from its part of the buffer, or half from `data`."""
         draw_key, loss_key = jax.random.split(key)
@@ -374,7 +377,9 @@ class OffPolicyLearner(Learner):
             batch = concatenate([batch, half.replace(extras=None)])
         loss, metrics = self.batch_loss(state, loss_key, batch, head)
         if state.anchor is not None:
-            loss += self.anchor_loss(state, batch, progress)
+            loss += self.anchor_loss(state, batch)
+        if data is not None:
+            loss += self.data_loss(state, half)
         return loss, metrics
 
     def with_moved_target(self, state: State) -> State:
@@ -439,5 +444,5 @@ class OffPolicyLearner(Learner):
 
     def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
         """Stores the rollout, and takes `gradient_steps` steps down `replay_loss`."""
-        loss = partial(self.replay_loss, data=rollout.data, progress=progress)
+        loss = partial(self.replay_loss, data=rollout.data)
         return self.learn(state, key, rollout, progress, loss)

@@ -16,9 +16,10 @@ import jax.numpy as jnp
 from gymnasium import spaces as gym
 
 from ...core.distrax_policies import squashed_policy
-from ...core.learner import Decision, Mode, Percept
-from ...core.options import option
+from ...core.learner import Decision, Mode, Percept, Update
+from ...core.options import given_options, option
 from ...core.spaces import Spaces, is_bounded
+from ...core.transition import Rollout
 from ...experience.replay import Batch
 from .base import Loss, OffPolicyState
 from rlnb.learners.off_policy.losses import (
@@ -31,7 +32,6 @@ from rlnb.learners.off_policy.losses import (
     temperature_loss,
 )
 from .recurrent import RecurrentLearner
-from ..optimizers import linear_decay
 from ...networks.multihead import GaussianActor, TwinCritics
 
 # %% ../../../nbs/api/learners/off_policy/sac.ipynb #421a7d2f
@@ -101,8 +101,15 @@ class SAC(RecurrentLearner):
         default=1.0,
         low=0,
         traced=True,
-        doc="With `init_from`, the weight of the squared distance from the actions that the run "
-        "began with. It falls linearly to 0 over the budget.",
+        doc="With `init_from`, the weight of the squared distance from the actions of a copy of "
+        "the actor, which follows it over about 500 of its steps.",
+    )
+    imitation_coef: float = option(
+        default=1.0,
+        low=0,
+        traced=True,
+        doc="With `data=`, the weight of the squared distance from those recorded actions that "
+        "the critics prefer to the actor's.",
     )
 
     spread_options: ClassVar[tuple[str, ...]] = (
@@ -199,9 +206,11 @@ class SAC(RecurrentLearner):
         return squashed_policy(state.spaces.action, mean[:, 0], log_std[:, 0])
 
     def with_head_start(self, *, data: bool, weights: bool) -> Self:
-        """From given weights, it also begins with little pull toward random actions."""
-        cool = {"temperature": min(self.temperature, 0.01)} if weights else {}
-        return super().with_head_start(data=data, weights=weights).with_defaults(**cool)
+        """From given weights, the critics also keep well ahead of a calm actor."""
+        calm = {"temperature": min(self.temperature, 0.01), "tau": max(self.tau, 0.02)}
+        calm |= {} if "lr" in given_options(self) else {"lr": self.lr / 10, "value_lr": self.lr}
+        learner = super().with_head_start(data=data, weights=weights)
+        return learner.with_defaults(**calm) if weights else learner
 
     @property
     def can_imitate(self) -> bool:
@@ -212,10 +221,35 @@ class SAC(RecurrentLearner):
         mean, log_std = self.actor(state, percept.obs)
         return squashed_imitation(mean[:, 0], log_std[:, 0], action), state.params
 
-    def anchor_loss(self, state: OffPolicyState, batch: Batch, progress: Any) -> jax.Array:
+    def data_loss(self, state: OffPolicyState, batch: Batch) -> jax.Array:
+        """Clones the recorded actions that beat the actor's, so poor data does not hold it back.
+
+        New critics cannot tell, so the others count too, by half as much every 500 actor steps.
+        """
+        own = jnp.tanh(self.actor(state, batch.obs)[0][:, 0])
+        recorded = batch.action.reshape(own.shape)
+        critics = partial(self.critics, state, state.params["critic"], batch.obs)
+        better = critics(recorded)[0].min(-1) > critics(own)[0].min(-1)
+        taken = (
+            self.task_steps(state) * self.gradient_steps / (self.batch_size * self._policy_delay)
+        )
+        weights = jnp.where(better, 1, 0.5 ** (taken / 500))
+        return self.imitation_coef * (weights * (own - recorded) ** 2).mean()
+
+    def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
+        """Also moves any anchor toward the actor."""
+        state = (update := super().update(state, key, rollout, progress)).state
+        if state.anchor is None:
+            return update
+        share = 1 - (1 - 1 / 500) ** (self.gradient_steps // self._policy_delay)
+        now = {name: state.params[name] for name in state.anchor}
+        anchor = jax.tree.map(lambda old, new: old + share * (new - old), state.anchor, now)
+        return update.replace(state=state.replace(anchor=anchor))
+
+    def anchor_loss(self, state: OffPolicyState, batch: Batch) -> jax.Array:
         first, obs = state.replace(params=state.anchor), jax.lax.stop_gradient(batch.obs)
         now, then = (jnp.tanh(self.actor(x, obs)[0]) for x in (state, first))
-        return self.anchor_coef * linear_decay(progress, 0) * ((now - then) ** 2).mean()
+        return self.anchor_coef * ((now - then) ** 2).mean()
 
     def batch_loss(self, state: OffPolicyState, key: jax.Array, batch: Batch, head: Any) -> Loss:
         """The sum of the three losses of `head` on `batch`, and their metrics."""
