@@ -40,7 +40,7 @@ def main() -> None:
     given, results = parser.parse_args(), {}
     annealed = {"lr": 1.5e-3, "final_lr_fraction": 0}
     tasks = {
-        "PPO on Pendulum": ("Pendulum", rlnb.PPO(**PPO, **annealed), 102_400),
+        "PPO on Pendulum": ("Pendulum", rlnb.PPO(**PPO, **annealed, layer_norm=False), 102_400),
         "PQN on CartPole": ("CartPole", rlnb.PQN(lr=1e-3, final_lr_fraction=0), 256_000),
     }
     for name, task in tasks.items():
