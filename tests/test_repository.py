@@ -7,6 +7,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -58,13 +59,64 @@ def test_the_link_check_of_the_site_finds_what_is_broken(tmp_path):
     assert broken_links(tmp_path) == [f"index.html: {x}" for x in bad]
 
 
+@cache
+def site_step():
+    return runpy.run_path(str(ROOT / "nbs/_scripts/site_pages.py"))["Page"]
+
+
 def site_page(path):
     from fastcore.nbio import read_nb
     from nbdev.process import NBProcessor
 
-    page = runpy.run_path(str(ROOT / "nbs/_scripts/site_pages.py"))["Page"]
-    NBProcessor(nb=(notebook := read_nb(path)), procs=[page], rm_directives="quarto", process=True)
+    notebook = read_nb(path)
+    NBProcessor(nb=notebook, procs=[site_step()], rm_directives="quarto", process=True)
     return notebook
+
+
+def prose(cells):
+    """The Markdown cells' text, without code blocks."""
+    texts = ("".join(x["source"] or "") for x in cells if x["cell_type"] == "markdown")
+    return re.sub(r"```.*?```", "", "\n".join(texts), flags=re.S)
+
+
+def dead_links(pages, anchor):
+    """Links in `pages`, a text for each path, to no page or to no heading that has that anchor."""
+    headings = {k: re.findall(r"^#+ (.+)$", x.replace("`", ""), re.M) for k, x in pages.items()}
+    return [
+        f"{path.relative_to(ROOT)}: {file}#{section}"
+        for path, text in pages.items()
+        for file, section in re.findall(r"\]\(([\w./-]+\.ipynb|(?=#))#?([^)\s]*)\)", text)
+        if (target := (path.parent / file).resolve() if file else path) not in pages
+        or section not in ["", *map(anchor, headings[target])]
+    ]
+
+
+def jupyter_anchor(heading):
+    return heading.strip().replace(" ", "-")
+
+
+def pandoc_anchor(heading):
+    words = re.sub(r"[^\w\s.-]", "", heading).lower().split()
+    return re.sub(r"^[\W\d_]+", "", "-".join(words))
+
+
+def test_a_dead_link_is_found():
+    links = "[](#The-end) [](b.ipynb) [](b.ipynb#Up,-down) [](x.png) [](https://a.b/#c)"
+    dead = ["#the-end", "b.ipynb#The-end", "c.ipynb#"]
+    text = f"## The end\n{links} " + " ".join(f"[]({x})" for x in dead)
+    pages = {ROOT / "a.ipynb": text, ROOT / "b.ipynb": "### Up, down"}
+    assert dead_links(pages, jupyter_anchor) == [f"a.ipynb: {x}" for x in dead]
+
+
+def test_links_to_notebooks_and_their_sections_work_in_jupyterlab():
+    pages = {x: prose(json.loads(x.read_text("utf-8"))["cells"]) for x in NOTEBOOKS}
+    pages |= {ROOT / x: (ROOT / x).read_text("utf-8") for x in ("README.md", "CHANGELOG.md")}
+    assert dead_links(pages, jupyter_anchor) == []
+
+
+def test_links_to_notebooks_and_their_sections_work_on_the_site():
+    shown = {x: [c for c in site_page(x).cells if "hide" not in c.directives_] for x in NOTEBOOKS}
+    assert dead_links({k: prose(x) for k, x in shown.items()}, pandoc_anchor) == []
 
 
 def test_a_page_of_the_site_gets_a_title_and_folds_its_imports():
