@@ -1,6 +1,6 @@
 """`run.diagnose()` on runs with a planted fault, and on healthy ones.
 
-    python tests/benchmarks/diagnosis.py [--seeds 100 101 102 103 104] [--only WORD] [--save]
+    python tests/benchmarks/diagnosis.py [--seeds 100 101 102 103 104] [--only REGEX] [--save]
 
 A fault is found if the first finding comes from the check that names it. A healthy run is flagged
 if it gets any finding. Every learner has its defaults, but for the fault. The checks were tuned on
@@ -8,6 +8,8 @@ seeds 0 to 2. Faults of the environment are traced options, so most rows share a
 """
 
 import argparse
+import json
+import re
 from typing import NamedTuple
 
 import jax
@@ -16,6 +18,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 import rlnb
+from rlnb.analysis.evidence import Evidence
 from rlnb.core.options import option
 
 
@@ -133,29 +136,28 @@ def trained(case, seed):
 
 
 def main() -> None:
-    from record import save_result
+    from record import RESULTS, save_result
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=list(range(100, 105)))
-    parser.add_argument("--only", default="", help="the rows whose name has this word")
+    parser.add_argument("--only", default="", help="the rows to run; others keep what is stored")
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
-    given, rows = parser.parse_args(), []
-    for name, case in ((name, x) for name, x in cases().items() if given.only in name):
+    given, stored = parser.parse_args(), RESULTS / "diagnosis.json"
+    old = json.loads(stored.read_text("utf-8"))["results"] if stored.exists() else []
+    rows = {row["run"]: row for row in old if row["seeds"] == given.seeds}
+    for name, case in ((name, x) for name, x in cases().items() if re.search(given.only, name)):
         runs = [trained(case, seed) for seed in given.seeds]
         first = [next((x.check for x in run.diagnose()), None) for run in runs]
-        returns = [round(run.metrics.episode_return.dropna().tail(5).mean(), 3) for run in runs]
-        rows.append({"run": name, "planted": case.check, "first": first, "returns": returns})
-        print(rows[-1], flush=True)
+        late = [Evidence(run.metrics, None, None).late("episode_return") for run in runs]
+        rows[name] = {"run": name, "planted": case.check, "seeds": given.seeds, "first": first}
+        rows[name]["late_return"] = [float(f"{x:.4g}") for x in late]
+        print(rows[name], flush=True)
+        if given.save:
+            save_result("diagnosis", [rows[x] for x in cases() if x in rows])
     for kind, planted in ("faults found", True), ("healthy runs left alone", False):
-        right = [
-            x == row["planted"]
-            for row in rows
-            for x in row["first"]
-            if bool(row["planted"]) == planted
-        ]
+        own = [row for row in rows.values() if bool(row["planted"]) == planted]
+        right = [x == row["planted"] for row in own for x in row["first"]]
         print(f"{kind}: {sum(right)} of {len(right)}")
-    if given.save:
-        save_result("diagnosis", {"seeds": given.seeds, "runs": rows})
 
 
 if __name__ == "__main__":
