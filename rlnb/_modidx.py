@@ -30,6 +30,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'rlnb.analysis.averages.weighted_mean': ( 'api/analysis/averages.html#weighted_mean',
                                                                                   'rlnb/analysis/averages.py')},
             'rlnb.analysis.checks': { 'rlnb.analysis.checks._cure': ('api/analysis/checks.html#_cure', 'rlnb/analysis/checks.py'),
+                                      'rlnb.analysis.checks._plays_better_now': ( 'api/analysis/checks.html#_plays_better_now',
+                                                                                  'rlnb/analysis/checks.py'),
                                       'rlnb.analysis.checks._same': ('api/analysis/checks.html#_same', 'rlnb/analysis/checks.py'),
                                       'rlnb.analysis.checks.constant_observations': ( 'api/analysis/checks.html#constant_observations',
                                                                                       'rlnb/analysis/checks.py'),

@@ -47,7 +47,7 @@ def test_an_agent_is_measured_against_random_actions():
     verdict = f"no better than random actions. In 512 episodes its mean return is {ours.mean():.4g}"
     assert verdict in diagnose(metrics, env, policy)[0]
     perfect = rlnb.Policy.from_function(env.spaces, lambda key, obs: obs[0].astype(int))
-    assert "random actions" not in repr(diagnose(metrics, env, perfect))
+    assert diagnose(metrics, env, perfect) == []  # Although its curve shows no rise.
 
 
 @pytest.mark.integration

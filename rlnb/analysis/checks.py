@@ -18,6 +18,7 @@ from rlnb.analysis.evidence import (
     Evidence,
     Finding,
     beats,
+    has_risen,
     horizon_of,
     how_far,
     mean_of,
@@ -247,9 +248,16 @@ def fallen_returns(evidence: Evidence) -> str | None:
     )
 
 
+def _plays_better_now(evidence: Evidence) -> bool:
+    """A short curve has too few points to show a rise, and the agent's own episodes can."""
+    if (table := evidence.episodes) is None:
+        return False
+    return has_risen(evidence.ends[0], table.assign(value=table["episode_return"], weight=1.0))
+
+
 @register_diagnosis("no_progress", kind="fallback")
 def no_progress(evidence: Evidence) -> str | None:
     cure = "Train for longer, try an lr three times higher and lower, and watch run.explore()."
-    if evidence.stuck and not evidence.levels_change:
+    if evidence.stuck and not evidence.levels_change and not _plays_better_now(evidence):
         return f"Returns have not improved on {mean_of(evidence.ends[0]):.3g}. {cure}"
     return f"No cause stands out. {cure}" if evidence.like_random else None

@@ -1,6 +1,6 @@
 """`run.diagnose()` on runs with a planted fault, and on healthy ones.
 
-    python tests/benchmarks/diagnosis.py [--seeds 100 101 102 103 104] [--only REGEX] [--save]
+    python tests/benchmarks/diagnosis.py [--seeds 100 101 102 103 104] [--only REGEX ...] [--save]
 
 A fault is found if the first finding comes from the check that names it. A healthy run is flagged
 if it gets any finding. Every learner has its defaults, but for the fault. The checks were tuned on
@@ -140,12 +140,16 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=list(range(100, 105)))
-    parser.add_argument("--only", default="", help="the rows to run; others keep what is stored")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="the rows to run; others keep what is stored"
+    )
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
     given, stored = parser.parse_args(), RESULTS / "diagnosis.json"
     old = json.loads(stored.read_text("utf-8"))["results"] if stored.exists() else []
-    rows = {row["run"]: row for row in old if row["seeds"] == given.seeds}
-    for name, case in ((name, x) for name, x in cases().items() if re.search(given.only, name)):
+    rows = {row["run"]: row for row in old}
+    table = cases()
+    chosen = {k: x for only in given.only for k, x in table.items() if re.search(only, k)}
+    for name, case in chosen.items():
         runs = [trained(case, seed) for seed in given.seeds]
         first = [next((x.check for x in run.diagnose()), None) for run in runs]
         late = [Evidence(run.metrics, None, None).late("episode_return") for run in runs]
@@ -153,7 +157,7 @@ def main() -> None:
         rows[name]["late_return"] = [float(f"{x:.4g}") for x in late]
         print(rows[name], flush=True)
         if given.save:
-            save_result("diagnosis", [rows[x] for x in cases() if x in rows])
+            save_result("diagnosis", [rows[x] for x in table if x in rows])
     for kind, planted in ("faults found", True), ("healthy runs left alone", False):
         own = [row for row in rows.values() if bool(row["planted"]) == planted]
         right = [x == row["planted"] for row in own for x in row["first"]]
