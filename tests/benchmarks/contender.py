@@ -111,15 +111,21 @@ def stable_baselines(referee, library, seed, envs=1, steps=1e7, normalize=False,
 
 def rejax_ppo(referee, seed):
     import jax
+    import jax.numpy as jnp
     import rejax
 
     algorithm = rejax.PPO.create(env=referee.task)
-    state = jax.jit(algorithm.init_state)(jax.random.PRNGKey(seed))
-    update = jax.jit(algorithm.train_iteration)
+
+    def strong(state):  # A weak type that changed would compile the update twice.
+        return jax.tree.map(lambda x: jax.lax.convert_element_type(x, jnp.result_type(x)), state)
+
+    state = jax.jit(lambda key: strong(algorithm.init_state(key)))(jax.random.PRNGKey(seed))
+    update = jax.jit(lambda state: strong(algorithm.train_iteration(state)))
 
     @jax.jit
     def greedy(params, obs):  # It offers only sampled actions.
-        return algorithm.actor.apply(params, obs, method="_action_dist").mode()
+        action = algorithm.actor.apply(params, obs, method="_action_dist").mode()
+        return action if algorithm.discrete else action.clip(*algorithm.actor.action_range)
 
     while True:
         state = jax.block_until_ready(update(state))

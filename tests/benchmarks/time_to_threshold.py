@@ -4,7 +4,9 @@
 
 The first interpreter has stable-baselines3, sbx-rl and box2d. Each library has its defaults, and
 Stable-Baselines3 also its tuned settings. Nothing is cached. A peer is stopped at a multiple of
-our time on that task and seed, so its figure can be a lower bound. Run nothing else beside it.
+our time on that task and seed, and the seconds of any turn that has not "reached" the threshold
+are a lower bound. On the first three tasks rlnb steps its own compiled environments, as Rejax
+does, and the others step Gymnasium's. Run nothing else beside it.
 """
 
 import argparse
@@ -25,6 +27,7 @@ def turn(python, library, task, seed, limit):
     given |= {"threshold": THRESHOLDS[task], "seed": seed, "limit": limit, "began": time.time()}
     command = [python, Path(__file__).with_name("contender.py"), library, task, json.dumps(given)]
     plain = {k: x for k, x in os.environ.items() if not k.startswith(("JAX_", "XLA_"))}
+    plain["RLNB_NO_CACHE"] = "1"
     done = subprocess.run(command, env=plain, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(done.stderr)
@@ -61,7 +64,7 @@ def main():
         if given.save:
             arguments = ["SB3_PYTHON", "REJAX_PYTHON", "--save"]
             save_result("time_to_threshold", {"peers": versions, "turns": rows}, arguments)
-    print(pd.DataFrame(rows).pivot_table("seconds", "task", "library").round(1))
+    print(pd.DataFrame(rows).pivot_table(["seconds", "reached"], "task", "library").round(1))
 
 
 if __name__ == "__main__":
