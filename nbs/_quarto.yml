@@ -28,6 +28,7 @@ website:
           - tutorials/2_ppo_from_parts.ipynb
           - tutorials/14_q_learning.ipynb
           - tutorials/3_curricula.ipynb
+          - tutorials/13_xland.ipynb
           - tutorials/4_continual_learning.ipynb
           - tutorials/5_driving.ipynb
           - tutorials/6_denoising.ipynb
