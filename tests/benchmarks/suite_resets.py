@@ -58,7 +58,7 @@ def measure(name):
         rounds.append(
             {"suite": name, "steps_per_second": round(speed), "percent": round(percent, 1)}
         )
-    return rounds
+    return rounds[1:]  # The first also compiles the split of its keys.
 
 
 if __name__ == "__main__":
