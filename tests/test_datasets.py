@@ -248,6 +248,17 @@ def test_every_kind_of_action_is_cloned_and_exported(learner, tmp_path):
 
 
 @integration
+@pytest.mark.parametrize("kind", [rlnb.BC, rlnb.IQL])
+def test_an_offline_run_takes_schedules_is_watched_and_branches(kind, wins):
+    learner = kind(hidden=(8,), num_envs=32, entropy_coef=rlnb.Schedule(0.5, 0))
+    run = trained(GOAL, learner, data=wins, steps=640, watch=["gradients"], until=320)
+    branch = run.branch(data=wins[:8]).train(progress=False)
+    assert branch.settings["data"] == wins[:8].name and branch.step == 640
+    assert np.allclose(branch.metrics.entropy_coef, np.linspace(0.5, 0, 21)[:-1])
+    assert (branch.metrics.filter(like="grad_norm/actor_output") > 0).any().any()
+
+
+@integration
 def test_a_clone_remembers_and_ppo_takes_over_its_memory():
     env, cues = rlnb.probes.Recall(length=3), np.tile([-1, 1], 8)
     steps = np.tile([0, 1, 2], 16)

@@ -111,6 +111,8 @@ def _checked(spaces: Spaces, episode: Episode) -> Episode:
     if ended[:-1].any():
         raise ValueError(f"it goes on after its ending at step {ended.argmax()}")
     if (masks := episode.masks) is not None:
+        if is_composite(spaces.action) or isinstance(spaces.action, gym.Box):
+            raise ValueError(f"it has masks, and actions of {spaces.action} cannot be masked")
         flags = gym.MultiBinary(int(count_choices(spaces.action).sum()))
         masks = checked_column("masks", flags, masks, steps + 1) > 0
     return Episode(
