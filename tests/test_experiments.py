@@ -253,3 +253,11 @@ def test_schedules_never_jump_when_the_budget_changes(tmp_path):
     stopped = trained(rlnb.Run(GOAL, annealed(1.0), steps=128, dir=tmp_path / "run"))
     trained(stopped.extend(128), 160)
     assert_same_run(whole, trained(rlnb.load(tmp_path / "run")), tmp_path)
+
+
+def test_a_branch_cannot_start_its_curriculum_elsewhere():
+    stages = rlnb.Stages([lambda key: jnp.int32(0), lambda key: jnp.int32(1)], measure="return")
+    run = rlnb.Run(GOAL, PPO, stages, steps=64)
+    assert run.branch(threshold=0.5).curriculum.threshold == 0.5
+    with pytest.raises(ValueError, match="where the curriculum starts"):
+        run.branch(start=1)

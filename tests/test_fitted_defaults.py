@@ -3,9 +3,12 @@
 import jax
 import jax.numpy as jnp
 import pytest
+from gymnasium import spaces as gym
 
 import rlnb
+from rlnb.core.options import given_options
 from rlnb.envs.levels import LevelSet
+from rlnb.runs.building import fitted_parts
 from rlnb.runs.presets import from_preset
 
 MAZE = rlnb.make("Maze")
@@ -74,6 +77,16 @@ def test_a_preset_keeps_its_curriculum(name):
     assert fitted == (stated.replace(failure_bonus=0.05) if name == "maze-sfl" else stated)
 
 
+def test_a_presets_rate_outranks_the_default_for_pixels():
+    class Screen(rlnb.wrappers.Wrapper):
+        observation_space = gym.Box(0, 255, (84, 84, 4), "uint8")
+
+    parts = {"env": Screen(rlnb.probes.Coin()), "curriculum": rlnb.Uniform(), "steps": 1}
+    pong = from_preset(dict, "pong-ppo", {"env": parts["env"]})["learner"]
+    fitted = [fitted_parts(parts | {"learner": x})["learner"] for x in (pong, rlnb.PPO())]
+    assert [x.lr for x in fitted] == [2.5e-4, 1e-3] and not given_options(fitted[0])
+
+
 @pytest.mark.parametrize("learner", [rlnb.DQN(), rlnb.PQN()], ids=str)
 def test_only_a_deterministic_pair_is_scored_with_random_actions(learner):
     assert rlnb.SFL().fitted(MAZE, learner, 1)[0].score_epsilon == 0.05
@@ -114,3 +127,15 @@ def test_the_scaling_guides_curricula_fit_its_preset():
     base, grid = rlnb.preset("cartpole-ppo"), {"curriculum": [None, rlnb.SFL(), rlnb.PLR()]}
     study = rlnb.sweep(base.env, base.learner, steps=40_000, seeds=1, grid=grid, until=0)
     assert [run.learner.rollout_steps for run in study.runs] == [64, 64, 512]
+
+
+@pytest.mark.integration
+def test_several_learners_of_the_users_find_their_members_of_a_sweep(tmp_path):
+    class Mine(rlnb.PPO):
+        pass
+
+    own = [Mine(num_envs=4, hidden=(4,), lr=x) for x in (0.1, 0.2)]
+    grid = {"learner": own}
+    rlnb.sweep("CartPole", own[0], steps=1, seeds=1, grid=grid, dir=tmp_path, until=0)
+    runs = rlnb.load_sweep(tmp_path, learner=own).runs
+    assert [run.policy.learner.lr for run in runs] == [0.1, 0.2]

@@ -123,3 +123,5 @@ def test_a_delayed_actor_takes_a_share_of_the_critics_steps(far):
 def test_owl_refuses_a_base_that_normalises():
     with pytest.raises(ValueError, match="OWL cannot use normalize_obs"):
         rlnb.OWL(DQN(normalize_obs=True))
+    with pytest.raises(ValueError, match="OWL cannot use normalize_reward"):
+        rlnb.OWL(DQN(normalize_reward=True))

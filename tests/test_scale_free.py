@@ -8,6 +8,7 @@ from gymnasium import spaces as gym
 import rlnb
 from rlnb.learners.off_policy.xqc import XQC
 from rlnb.networks.encoders import MLP
+from rlnb.runs.warm_start import WarmStart
 
 SMALL = {"num_envs": 4, "rollout_steps": 8, "hidden": (8,)}
 REPLAY = SMALL | {"gradient_steps": 2, "learning_starts": 64, "buffer_size": 512}
@@ -77,6 +78,7 @@ def test_what_relies_on_the_units_keeps_them():
     own = MLP((4,))
     assert normalizes(rlnb.PPO(rnn="gru")) == normalizes(rlnb.DQN()) == (True, True)
     assert normalizes(rlnb.PPO(encoder=own)) == normalizes(rlnb.DQN(encoder=own)) == (False, True)
+    assert normalizes(rlnb.DQN(network=own)) == (False, True)
     assert normalizes(rlnb.PPO(encoder=own, normalize_obs=True)) == (True, True)
     assert normalizes(rlnb.SAC(learn_temperature=False), "Pendulum") == (True, False)
     assert normalizes(rlnb.DQN(huber_delta=1)) == (True, False)
@@ -88,3 +90,10 @@ def test_a_warm_start_normalizes_as_its_source_did():
     source = rlnb.Run("CartPole", raw, steps=32)
     run = rlnb.Run("CartPole", rlnb.PPO(**SMALL), steps=32, init_from=source)
     assert run.learner == raw
+
+
+def test_the_student_of_a_rule_normalizes_for_itself():
+    spaces = rlnb.make("CartPole").spaces
+    source = WarmStart(rlnb.Policy.from_function(spaces, lambda key, obs: 0), rlnb.load)
+    student = source.alike(rlnb.PPO().fitted(spaces), spaces)
+    assert student.normalize_obs and student.normalize_reward

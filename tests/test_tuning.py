@@ -182,3 +182,16 @@ def test_on_a_cpu_each_trial_trains_by_itself(tmp_path):
     search(dir=tmp_path, together=None, trials=4, fresh_seeds=0)
     width = json.loads((tmp_path / "tune.json").read_bytes())["width"]
     assert (width == 1) == on_cpu()
+
+
+@pytest.mark.integration
+def test_added_trials_keep_a_value_that_a_release_now_fits(tmp_path, monkeypatch):
+    few = {"dir": tmp_path, "fresh_seeds": 0, "parallel": 1, "together": 1, "steps": 256}
+    search(trials=1, **few)
+
+    def fitted(learner, spaces):
+        return learner.fitted(spaces).with_defaults(gamma=0.5)
+
+    monkeypatch.setattr("rlnb.runs.building._fitted_learner", fitted)
+    search(trials=2, **few)
+    assert rlnb.load(tmp_path / "trials" / "trial=1,seed=0").learner.gamma == 0.99

@@ -18,6 +18,7 @@ import numpy as np
 from ..compiling.redefinition import current_code
 from ..core.options import Options
 from ..core.schedules import refuse_annealing_twice
+from ..core.seeds import key_for
 from ..curricula.uniform import Uniform
 from ..envs.catalog import as_env
 from ..experience.tables import DeviceTable, HostTable
@@ -34,6 +35,7 @@ from ..training.checkpointing import announce_resuming, require_same_run
 from ..training.config import RunConfig, owner_of
 from ..training.state import RunState, require_room, start_alike, train_state_shapes, unpack
 from ..training.trainer import Trainer
+from ..training.update import create_train_state
 from ..utils.arrays import from_named, path_name, to_named
 from ..utils.devices import as_mesh, placed_on
 from ..utils.errors import CheckpointError
@@ -66,6 +68,13 @@ def _label(old: RunConfig, step: int, weights: Arrays) -> str:
     return f"{source}, then {label}" if source else label
 
 # %% ../../nbs/api/runs/branching.ipynb #378a264b
+def _first_place(config: RunConfig) -> list[Any]:
+    """The counters with which the curriculum starts, such as its stage."""
+    parts = config.components.at(0.0)
+    state = create_train_state(parts, key_for(0, "start")).curriculum
+    return [int(x) for x in jax.tree.leaves(state) if not x.ndim and x.dtype == np.int32]
+
+
 def _why_not_carried(old: RunConfig, new: RunConfig) -> str | None:
     if not new.env.spaces.fits(old.env.spaces):
         return f"the environment would have {new.env.spaces}, and not {old.env.spaces}"
@@ -86,6 +95,8 @@ def _why_not_carried(old: RunConfig, new: RunConfig) -> str | None:
     first, other = old.components.at(0.0), new.components.at(0.0).learner
     if new.learner is not old.learner and not start_alike(first, first.replace(learner=other)):
         return "that sets the first weights, and the branch has its parent's. Pass params= instead"
+    if new.curriculum is not old.curriculum and _first_place(old) != _first_place(new):
+        return "that sets where the curriculum starts, and the branch goes on from its parent's"
     return None
 
 

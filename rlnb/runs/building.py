@@ -7,6 +7,7 @@ __all__ = ['refuse_search', 'run_folder', 'review', 'refuse_wrong_results', 'ref
            'new_trainer', 'open_trainer']
 
 # %% ../../nbs/api/runs/building.ipynb #b031ad14
+import copy
 import dataclasses
 import warnings
 from collections.abc import Callable, Collection, Mapping
@@ -17,8 +18,9 @@ from typing import Any, Literal, NamedTuple
 from ..analysis.evaluation import require_playable
 from ..compiling.redefinition import current_code
 from ..core.learner import Learner
-from ..core.options import checked
+from ..core.options import Static, checked, given_options, set_given
 from ..core.schedules import at_peak, refuse_annealing_twice, schedules_in, with_values
+from ..core.spaces import Spaces
 from ..curricula.contract import Curriculum
 from ..curricula.uniform import Uniform
 from ..datasets.dataset import as_dataset
@@ -97,6 +99,13 @@ class Preset(NamedTuple):
     untouched: frozenset[str]
 
 
+def _fitted_learner(learner: Learner, spaces: Spaces) -> Learner:
+    """A shipped preset's values count as unset, but only true defaults follow the spaces."""
+    given, fields = given_options(learner), dataclasses.fields(learner)
+    stated = {x.name for x in fields if Static(getattr(learner, x.name)) != Static(x.default)}
+    return set_given(set_given(copy.copy(learner), given | stated).fitted(spaces), given)
+
+
 def fitted_parts(keywords: dict[str, Any]) -> dict[str, Any]:
     """`keywords`, with the defaults that the parts fit to the task and the budget."""
     learner = checked("learner", keywords["learner"], Learner)
@@ -104,7 +113,7 @@ def fitted_parts(keywords: dict[str, Any]) -> dict[str, Any]:
     steps = checked("steps", keywords["steps"], int, low=1, high=MOST_STEPS)
     env, given = keywords["env"], {"curriculum": curriculum, "learner": learner}
     data, weights = (keywords.get(name) is not None for name in ("data", "init_from"))
-    learner = at_peak(learner).fitted(env.spaces)
+    learner = _fitted_learner(at_peak(learner), env.spaces)
     learner = learner.with_head_start(data=data, weights=weights) if data or weights else learner
     fitted = at_peak(curriculum).fitted(env, learner, steps)
     pairs = zip(given.items(), fitted, strict=True)

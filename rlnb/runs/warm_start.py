@@ -96,8 +96,8 @@ class WarmStart:
         return getattr(self._learner[0], "network_options", None) == learner.network_options
 
     def alike(self, learner: Learner, spaces: Spaces) -> Learner:
-        """`learner`, which by default has the source's network, and normalises what that did."""
-        if self._source is None:
+        """`learner`, by default with the network and the normalisers of a source akin to it."""
+        if self._source is None or not (self._learner[0] is None or self._is_akin(learner)):
             return learner
         values = {
             option: any(name.startswith(f"world/normalizers/{part}/") for name in self._weights)

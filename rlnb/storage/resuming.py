@@ -150,6 +150,10 @@ class SavedValues:
         kept = [f"{k}={x!r:.60}" for k, x in pairs if x is not _DEFAULT and not _may_differ(k)]
         return ", ".join(dict.fromkeys(kept))
 
+    def drop_defaults(self) -> None:
+        """Lets later runs alone decide the values that have so far equalled today's defaults."""
+        self._runs = [{k: x for k, x in run.items() if x is not _DEFAULT} for run in self._runs]
+
     def _agreed(self, key: tuple[type, str]) -> Any:
         first, *rest = [run[key] for run in self._runs if key in run] or [_DEFAULT]
         agree = all(x is not _DEFAULT for x in (first, *rest))

@@ -17,6 +17,7 @@ import gymnasium
 import pandas as pd
 
 from ..compiling.redefinition import current_code
+from ..core.learner import Learner
 from ..core.options import Options
 from ..envs.catalog import as_env
 from ..runs.building import open_trainer
@@ -24,7 +25,7 @@ from ..runs.run import Run, as_run
 from ..storage.checkpoint import Checkpoint
 from ..storage.directory import Folder
 from ..storage.registry import built_ins, must_be_passed, options_to_pass
-from ..storage.resuming import matches
+from ..storage.resuming import SavedValues, matches
 from ..storage.serialization import describe, flat_description
 from .members import Member
 from ..training.config import RunConfig
@@ -199,6 +200,13 @@ def _as_swept(part: Any, node: Any, varied: set[str]) -> Any:
     return part
 
 
+def _as_saved(part: Any, node: Any) -> Any:
+    """A learner with the values of `node` wherever it was given none, as `load` takes it."""
+    if not isinstance(part, Learner):
+        return part
+    return SavedValues().applied(RunConfig, {"learner": part}, {"learner": node})["learner"]
+
+
 def _varied(nodes: Sequence[Any]) -> set[str]:
     """The options, at any depth, that differ between `nodes`."""
     values = defaultdict(list)
@@ -222,7 +230,7 @@ def _assigned(keyword: str, given: Any, nodes: dict[int, Any]) -> dict[int, Any]
         if not (chosen := alike or renamed):
             raise CheckpointError(f"None of these runs has {keyword}={part!r}.")
         varied = _varied(list(chosen.values()))
-        fitted = {n: _as_swept(part, node, varied) for n, node in chosen.items()}
+        fitted = {n: _as_saved(_as_swept(part, x, varied), x) for n, x in chosen.items()}
         exact |= (same := {n: x for n, x in fitted.items() if matches(nodes[n], x)})
         for n in () if same else fitted:  # `load` says how it differs.
             edited[n].append(fitted[n])

@@ -240,6 +240,7 @@ class Search:
             self._given = list(checked("given", saved.get("given", ()), tuple[str, ...]))
             kept = self.kept.applied(_Settings, given, described, was_given=self._given)
             self.settings = _Settings(**kept)
+            self.kept.drop_defaults()  # These parts are not fitted to the task, as the runs' are.
             found = [  # A difference would cut a long space short.
                 f"space: saved {x.saved}, given {x.given}" if x.path == "space" else x
                 for x in differences(saved["settings"], self.settings)

@@ -204,10 +204,10 @@ class _OWLOptions(Learner):
     def validate(self) -> None:
         """Refuses a base without task heads, and likelihood feedback without a variance."""
         task_heads(self.base, None)
-        if self.base.normalize_obs:
+        if used := [x for x in ("normalize_obs", "normalize_reward") if getattr(self.base, x)]:
             raise ValueError(
-                "OWL cannot use normalize_obs: a new task's statistics would change what the "
-                "earlier heads read. Scale observations by a constant in the environment."
+                f"OWL cannot use {used[0]}: a new task's statistics would change what the "
+                "earlier heads have learnt. Scale by a constant in the environment."
             )
         if self.bandit.feedback == "likelihood" and not self._has_variance:
             raise ValueError(

@@ -254,7 +254,7 @@ class OffPolicyLearner(Learner):
 
     @property
     def needs_raw_obs(self) -> bool:
-        return isinstance(self.encoder, nn.Module)
+        return self.network is not None or isinstance(self.encoder, nn.Module)
 
     @property
     def _policy_delay(self) -> int:
