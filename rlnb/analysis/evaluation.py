@@ -18,6 +18,7 @@ from flax.errors import ScopeParamShapeError
 
 from .rules import PythonRule, Rule, as_policy
 from ..compiling.programs import compiled
+from ..core.agents import merge_agents
 from ..core.learner import Learner
 from ..core.options import Options, checked
 from ..core.policy import Policy
@@ -179,6 +180,7 @@ def evaluate(
     head: Head = None,
     outcomes: tuple[str, ...] = (),
     max_steps: int | None = None,
+    per_agent: bool = False,
 ) -> pd.DataFrame:
     """Plays whole episodes, and returns a row for each.
 
@@ -196,6 +198,8 @@ def evaluate(
         max_steps: Cuts an episode after this many steps. It then has its return so far, no success
             and NaN for outcomes. By default an episode that outlasts both 100,000 steps and the
             environment's time limit is an error.
+        per_agent: Gives each of several agents a row, with the further columns episode and agent.
+            By default a row has their mean return, success and outcomes, and the longest length.
 
     Returns:
         The columns level, episode_return, episode_length and success, and any outcomes.
@@ -213,17 +217,25 @@ def evaluate(
     if levels is not None and (parts := parts_by_limit(levels)):
         same: dict[str, Any] = {"episodes": episodes, "greedy": greedy, "seed": seed}
         same |= {"outcomes": outcomes, "max_steps": max_steps}
+        same |= {"per_agent": per_agent}
         table = pd.concat(
             evaluate(env, policy, levels[x], head=heads_for(head, levels, x), **same) for x in parts
         )
-        return table.iloc[original_order(parts, episodes)].reset_index(drop=True)
+        rows = episodes * (env.num_agents if per_agent else 1)
+        table = table.iloc[original_order(parts, rows)].reset_index(drop=True)
+        return table.assign(episode=table.index // env.num_agents) if per_agent else table
     env = env if levels is None else env_for(env, levels)
     with as_policy(env.spaces, policy) as agent:
         jobs, names = list_episodes(env, agent, levels, episodes, seed, head)
         jobs = jobs.replace(max_steps=max_steps and np.int32(max_steps))
         key = key_for(seed, "episodes")
         results = play_episodes(env, agent, key, jobs, "greedy" if greedy else "sample", outcomes)
-    return pd.DataFrame({"level": names} | episode_columns(results))
+    if not checked("per_agent", per_agent, bool):
+        return pd.DataFrame({"level": names} | episode_columns(results))
+    episode, number = np.divmod(np.arange(len(names) * env.num_agents), env.num_agents)
+    own = results if results.agents is None else merge_agents(results.agents)
+    labels = {"level": [names[x] for x in episode], "episode": episode, "agent": number}
+    return pd.DataFrame(labels | episode_columns(own))
 
 # %% ../../nbs/api/analysis/evaluation.ipynb #1cb1362f
 def mean_columns(table: pd.DataFrame, prefix: str) -> dict[str, float]:

@@ -26,7 +26,7 @@ from ..core.options import checked
 from ..core.policy import Policy
 from ..core.spaces import to_env_action
 from ..envs.catalog import as_levels
-from ..envs.contract import Env
+from ..envs.contract import Env, require_one_agent
 from ..envs.grids.maze import MazeState
 from ..envs.grids.rules import DOORS, NOWHERE, GridState
 from ..envs.levels import LevelSet
@@ -221,6 +221,7 @@ def value_map(
     Example:
         rlnb.plot_map(rlnb.value_map(run.env, run.policy, run.env.sample_levels(1)))
     """
+    require_one_agent(env, "A value map")
     jobs, _ = list_episodes(env, policy, level, 1, 0, head)
     head = None if head == -1 else head
     if policy.learner.has_heads and head is None and memory is None:

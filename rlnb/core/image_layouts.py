@@ -112,7 +112,8 @@ def with_legacy_images(space: Any) -> Any:
 
 def legacy_spaces(spaces: Spaces) -> Spaces:
     """`spaces`, with its observations marked in that way."""
-    return Spaces(with_legacy_images(spaces.observation), spaces.action, spaces.masked)
+    observation = with_legacy_images(spaces.observation)
+    return Spaces(observation, spaces.action, spaces.masked, spaces.agents, spaces.state)
 
 
 def needs_legacy_images(space: Any) -> bool:

@@ -120,6 +120,8 @@ class Learner(Options, ABC):
             differ in them are compared by their greedy actions.
         value_metrics: Its metrics that scale with the reward. The run reports them in raw units.
         takes_data: Whether it learns from a run's `data=`, which `update` gets as `Rollout.data`.
+        takes_agents: Whether it trains several agents. Its rollouts then have a row for each, and
+            `update` must leave out the steps that are not `Transition.active`.
         offline: Whether it collects nothing, and its rollouts are drawn from that data.
         network_options: The options that shape its network. With `init_from` they are by default
             the source's, if that lists the same ones.
@@ -148,6 +150,7 @@ class Learner(Options, ABC):
     spread_options: ClassVar[tuple[str, ...]] = ()
     value_metrics: ClassVar[tuple[str, ...]] = ()
     takes_data: ClassVar[bool] = False
+    takes_agents: ClassVar[bool] = False
     offline: ClassVar[bool] = False
     network_options: ClassVar[tuple[str, ...]] = ()
     mask_actions: ClassVar[bool] = False
@@ -311,6 +314,11 @@ class Learner(Options, ABC):
     @property
     def reads_reward(self) -> bool:
         """Whether its outputs depend on `Percept.reward`, which `Policy` then insists on."""
+        return False
+
+    @property
+    def reads_team(self) -> bool:
+        """Whether `update` needs `Transition.team`, a view of all agents at once."""
         return False
 
     @property

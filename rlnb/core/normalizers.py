@@ -36,14 +36,20 @@ class Moments(struct.PyTreeNode):
         """A first guess, with unit variance and next to no weight."""
         return cls(mean, jnp.ones_like(mean), jnp.float32(1e-4))
 
-    def update(self, batch: jax.Array) -> Self:
-        """Adds a `batch` with any number of leading axes."""
+    def update(self, batch: jax.Array, active: jax.Array | None = None) -> Self:
+        """Adds a `batch` with any number of leading axes, or its rows that are `active`."""
         batch = batch.astype(jnp.float32).reshape(-1, *self.mean.shape)
-        offsets = batch - batch[0]  # So that rounding gives a constant no variance.
-        count = self.count + len(batch)
-        new, old = len(batch) / count, self.count / count
-        delta = batch[0] - self.mean + offsets.mean(0)
-        variance = old * self.variance + new * offsets.var(0) + new * old * delta**2
+        added: Any = len(batch)
+        first, only = batch[0], dict[str, Any]()
+        if active is not None:  # A step may have a row for each of several entities.
+            rows = active.repeat(len(batch) // active.size)
+            added, first = rows.sum(), batch[rows.argmax()]
+            only = {"where": rows.reshape(-1, *[1] * self.mean.ndim)}
+        offsets = batch - first  # So that rounding gives a constant no variance.
+        count = self.count + added
+        new, old = added / count, self.count / count
+        delta = first - self.mean + offsets.mean(0, **only)
+        variance = old * self.variance + new * offsets.var(0, **only) + new * old * delta**2
         return type(self)(self.mean + new * delta, variance, count)
 
     def span(self, batch: jax.Array, width: float) -> Self:
@@ -89,6 +95,8 @@ class Normalizers(struct.PyTreeNode):
     """`Moments` or None for each part of the observation."""
     returns: Moments | None = None
     running_return: jax.Array | None = None
+    team: Moments | None = None
+    """Those of what a central critic reads."""
 
     @classmethod
     def create(cls, space: Any, num_envs: int, *, obs: bool, reward: bool) -> Self:
@@ -125,11 +133,15 @@ class Normalizers(struct.PyTreeNode):
     def scale(self, steps: Transition) -> Transition:
         """Transitions as the learner sees them."""
         obs, next_obs = self.scale_obs(steps.obs), self.scale_obs(steps.next_obs)
+        if self.team is not None:
+            team, next_team = jax.tree.map(self.team.standardize, (steps.team, steps.next_team))
+            steps = steps.replace(team=team, next_team=next_team)
         return steps.replace(obs=obs, next_obs=next_obs, reward=self.scale_reward(steps.reward))
 
-    def observe_obs(self, obs: Any) -> Self:
-        """Adds raw observations to the statistics."""
-        return self.replace(obs=self._map(lambda m, x: None if m is None else m.update(x), obs))
+    def observe_obs(self, obs: Any, active: Any = None, team: Any = None) -> Self:
+        """Adds raw observations to the statistics. `active` and `team` are a `Transition`'s."""
+        moments = self._map(lambda m, x: None if m is None else m.update(x, active), obs)
+        return self.replace(obs=moments, team=self.team and self.team.update(team, active))
 
     def observe_rewards(
         self, steps: Transition, gamma: jax.Array | float, limit: float | None = None
@@ -146,6 +158,6 @@ class Normalizers(struct.PyTreeNode):
             carried = jnp.where(steps.terminated[-1], 0, totals[-1])
             return self.replace(returns=self.returns.span(totals, limit), running_return=carried)
         totals = running_returns(self.running_return, steps.reward, steps.episode_start, gamma)
-        returns = self.returns.update(totals)
+        returns = self.returns.update(totals, steps.active)
         variance = jnp.maximum(returns.variance, (jnp.abs(steps.reward).max() / CLIP) ** 2)
         return self.replace(returns=returns.replace(variance=variance), running_return=totals[-1])

@@ -82,7 +82,7 @@ def _options_section(cls: type) -> str:
 
 _LEARNER_GROUPS = {
     "Experience": r"num_envs|rollout_steps|buffer_.*|learning_starts|normalize_[or].*|mask_.*",
-    "Networks": r".*hidden|activation|layer_norm|(en|de)coder|network|shared|rnn.*|last_.*|.*_std",
+    "Networks": r".*(hidden|_std|coder|_critic)|activation|layer_norm|network|shared|(rnn|last_).*",
     "Optimiser": r"(.*_)?lr(_.*)?|optimizer|.*max_grad_norm|weight_decay",
 }
 

@@ -104,9 +104,19 @@ class Spaces:
         observation: The Gymnasium space of observations.
         action: The Gymnasium space of actions.
         observes_mask: Whether the mask is the key "action_mask" of the observation.
+        agents: How many agents act at once. The spaces are those of one, and so is a policy, which
+            is why neither this nor `state` counts in a comparison.
+        state: The Box of the environment's global state, or None.
     """
 
-    def __init__(self, observation: Any, action: Any, masked: bool = False) -> None:
+    def __init__(
+        self,
+        observation: Any,
+        action: Any,
+        masked: bool = False,
+        agents: int = 1,
+        state: Any = None,
+    ) -> None:
         if not (isinstance(action, _SIMPLE) or is_composite(action)):
             raise TypeError(
                 f"{type(action).__name__} action spaces are not supported. Use Gymnasium's "
@@ -114,7 +124,7 @@ class Spaces:
             )
         if not parts_of(action):
             raise ValueError(f"The action space {action} is empty.")
-        self.observation = observation
+        self.observation, self.agents, self.state = observation, agents, state
         self.action: Any = action
         digests = tuple(map_space(_digest, x) for x in (observation, action))
         discrete, is_dict = not isinstance(action, gym.Box), isinstance(observation, gym.Dict)
@@ -217,7 +227,7 @@ def unshifted(spaces: Spaces) -> Spaces:
             part.unshifted = True  # type: ignore[attr-defined]
             if np.array_equal(before, action_range(part)):
                 del part.unshifted  # type: ignore[attr-defined]
-    return Spaces(spaces.observation, action, spaces.masked)
+    return Spaces(spaces.observation, action, spaces.masked, spaces.agents, spaces.state)
 
 
 def _inner_bounds(space: Any, dtype: Any) -> tuple[Any, Any]:

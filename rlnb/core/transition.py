@@ -33,6 +33,10 @@ class Transition(struct.PyTreeNode):
             some.
         env_reward: For a learner that `reads_reward`: this step's, as a `Percept` has it, with no
             bonus.
+        active: With several agents, whether this one had not yet finished. Any other step counts
+            as a termination that pays 0, and must be left out of every mean.
+        team: For a learner that `reads_team`: the [view](agents.ipynb) of all agents at `obs`.
+        next_team: That at `next_obs`.
     """
 
     obs: Any
@@ -49,6 +53,9 @@ class Transition(struct.PyTreeNode):
     mask: Any = None
     next_mask: Any = None
     env_reward: jax.Array | None = None
+    active: jax.Array | None = None
+    team: jax.Array | None = None
+    next_team: jax.Array | None = None
 
     @property
     def ended(self) -> jax.Array:

@@ -47,6 +47,8 @@ class Plan(struct.PyTreeNode):
 class Played(struct.PyTreeNode):
     """A plan, its rollout and the learner's estimates. Arrays are [time, envs].
 
+    With several agents, those of the rollout and the estimates are [time, envs, agents].
+
     Attributes:
         plan: The curriculum's plan for the rollout.
         rollout: The rollout, in raw units.

@@ -30,12 +30,15 @@ def learnability(wins: Any, episodes: Any) -> Any:
     """p(1 - p) for p = wins / episodes, and 0 where no episode has finished.
 
     Args:
-        wins: Each level's successful episodes: a number, or an array of any shape.
-        episodes: Each level's finished episodes, of the same shape.
+        wins: Each level's successful episodes: a number, or an array of any shape. With several
+            agents it is [levels, agents], and their learnabilities are summed.
+        episodes: Each level's finished episodes, of the same shape, or [levels].
 
     Example:
         learnability(1, 4)  # 0.1875
     """
+    if np.ndim(wins) == 2 and np.ndim(episodes) == 1:
+        return learnability(wins, episodes[:, None]).sum(1)
     p = wins / (episodes + (episodes == 0))
     return p * (1 - p)
 
@@ -77,12 +80,14 @@ def summarize(group: str, outcomes: Outcomes) -> dict[str, float]:
 def is_deterministic(env: Env) -> bool:
     """Whether the level and the actions decide an episode: no key is left in the program."""
 
+    agents = (env.num_agents,) * (env.num_agents > 1)
+
     def program(seed: int) -> str:
         def play(level: Any, action: Any) -> Any:
             state, obs = env.reset(jax.random.key(seed), level)
             return obs, env.step(jax.random.key(seed), state, action)
 
-        return jax.jit(play).lower(env.level_shapes(), zeros(env.spaces.action)).as_text()
+        return jax.jit(play).lower(env.level_shapes(), zeros(env.spaces.action, *agents)).as_text()
 
     return env.levels_are_seeds or program(0) == program(1)
 
@@ -123,19 +128,23 @@ def dithered(policy: Policy, epsilon: float) -> Policy:
 
 # %% ../../nbs/api/curricula/learnability.ipynb #e6c31ec1
 def screen_groups(seen: Outcomes) -> np.ndarray:
-    """0 to 3: that many wins (or more), and no loss. 4: only losses. 5: both."""
-    wins = np.asarray(seen.wins)
-    groups: np.ndarray = np.where(seen.episodes > wins, 4 + (wins > 0), np.minimum(wins, 3))
+    """0 to 3: that many wins (or more), and no loss. 4: losses. 5: both, for some agent."""
+    least = np.reshape(seen.wins, (len(seen.episodes), -1)).min(1)
+    mixed = learnability(seen.wins, seen.episodes) > 0
+    groups: np.ndarray = np.where(seen.episodes > least, 4 + mixed, np.minimum(least, 3))
     return groups
 
 
-def expected_gains(groups: np.ndarray, measured: np.ndarray, cutoff: float) -> np.ndarray:
+def expected_gains(
+    groups: np.ndarray, measured: np.ndarray, cutoff: float, most: float = 0.25
+) -> np.ndarray:
     """By how much each level is expected to exceed the learnability `cutoff`.
 
     That is the mean over the `measured` levels of its group. NaN marks a level as not measured.
+    A group with none is expected to have the `most` that there can be.
     """
     excess = pd.Series(np.maximum(measured - cutoff, 0))
-    gains: np.ndarray = excess.groupby(groups).transform("mean").fillna(0.25 - cutoff).to_numpy()
+    gains: np.ndarray = excess.groupby(groups).transform("mean").fillna(most - cutoff).to_numpy()
     return gains
 
 # %% ../../nbs/api/curricula/learnability.ipynb #7c59aa2a
@@ -147,7 +156,8 @@ def screen(
     `seen` is from the screening rollout. `evaluate(positions)` plays up to `count` levels.
     """
     # Within a group, the most evenly mixed come first, and then the slowest.
-    order = best_first(-seen.wins, -learnability(seen.wins, seen.episodes))
+    wins = np.reshape(seen.wins, (len(seen.episodes), -1))  # A column for each agent.
+    order = best_first(-wins.sum(1), -learnability(seen.wins, seen.episodes))
     groups, measured = screen_groups(seen)[order], np.full(len(order), np.nan)
     rows = np.argsort(pd.Series(groups).groupby(groups).cumcount(), kind="stable")[:count]
     rounds = []
@@ -157,7 +167,7 @@ def screen(
         measured[rows] = learnability(outcomes.wins, outcomes.episodes)
         waiting = np.isnan(measured)
         best = np.sort(measured[~waiting])[-count:]
-        gains = expected_gains(groups, measured, best[0])
+        gains = expected_gains(groups, measured, best[0], 0.25 * wins.shape[1])
         rows = best_first(gains, ~waiting)[: min(count, waiting.sum())]
         if gains[rows].sum() <= LEAST_GAIN * best.sum():
             positions, outcomes = jax.tree.map(lambda *parts: np.concatenate(parts), *rounds)

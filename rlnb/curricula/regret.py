@@ -10,19 +10,26 @@ import jax
 import jax.numpy as jnp
 
 from .contract import Played
+from ..utils.trees import select
 
 # %% ../../nbs/api/curricula/regret.ipynb #c8d30464
 def mean_over_episodes(values: jax.Array, played: Played) -> jax.Array:
-    """The mean over finished episodes of each one's mean of `values`: [time, envs] to [envs]."""
+    """The mean over finished episodes of each one's mean of `values`: [time, envs] to [envs].
+
+    Several agents each take the mean over their own steps, and are then averaged.
+    """
     episodes = played.episodes
 
     def back(share: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        share = jnp.where(row[0], 1 / row[1], share)
+        share = select(row[0], 1 / row[1], share)
         return share, share
 
-    rows = episodes.ended, episodes.episode_length
-    _, shares = jax.lax.scan(back, jnp.zeros(values.shape[1]), rows, reverse=True)
-    return jnp.divide((shares * values).sum(0), episodes.ended.sum(0))
+    rows = episodes.ended, (episodes.agents or episodes).episode_length
+    _, shares = jax.lax.scan(back, jnp.zeros(values.shape[1:]), rows, reverse=True)
+    weighted = shares * values
+    if episodes.agents is not None:
+        weighted = (weighted * jnp.asarray(played.rollout.transitions.active)).mean(-1)
+    return jnp.divide(weighted.sum(0), episodes.ended.sum(0))
 
 
 def best_return(played: Played) -> jax.Array:
@@ -41,7 +48,8 @@ def _estimate(values: jax.Array | None) -> jax.Array:
 
 def max_mc(played: Played, best_returns: jax.Array) -> jax.Array:
     """MaxMC [envs]: the mean of `best_returns` minus V(s). They cover earlier rollouts too."""
-    return mean_over_episodes(best_returns - _estimate(played.values), played)
+    best = best_returns if played.episodes.agents is None else best_returns[:, None]
+    return mean_over_episodes(best - _estimate(played.values), played)
 
 
 def positive_value_loss(played: Played, best_returns: jax.Array) -> jax.Array:

@@ -240,7 +240,7 @@ def refresh_buffer(
     before = evaluate(keys[3], chosen)
     metrics |= _means(before, "before")
     scores = np.concatenate([scores, sfl.scores(before)[sfl._chosen :]])
-    wins = np.full_like(before.episodes, -1) if before.wins is None else before.wins
+    wins = np.full(state.outcomes.wins.shape, -1, np.int32) if before.wins is None else before.wins
     kept = Outcomes(wins, before.episodes, before.total_return)
     state = SFLState(*jax.device_put((chosen, kept, scores, np.int32(refreshes + 1), pool)))
     return Refreshed(state, metrics, screening + (evaluated + len(scores)) * sfl.score_steps)
@@ -422,7 +422,8 @@ class SFL(_SFLOptions):
     Every `refresh_every` updates, it plays `num_levels` random levels for `score_steps` steps each,
     and keeps the `buffer_size` with the highest p(1 - p), where p is the success rate. The share
     `share` of training levels comes from that buffer, and the rest are random. Where the
-    environment reports no success, levels are scored by the spread of their returns. For example,
+    environment reports no success, levels are scored by the spread of their returns. Several
+    agents each have their own p, and their scores are summed. For example,
     `Run("Maze", PPO(), SFL(buffer_size=128), steps=10**7)`.
     """
 
@@ -435,7 +436,8 @@ class SFL(_SFLOptions):
         pool = Pool.blank(env, self._drawn) if self.needs_pool(env) else None
         levels = self._with_extras(env, self.draw(key, env, self._chosen, pool))
         counts, totals = (jnp.zeros(count_rows(levels), x) for x in (jnp.int32, jnp.float32))
-        return SFLState(levels, Outcomes(counts, counts, totals), totals, jnp.int32(0), pool)
+        wins = counts if env.num_agents == 1 else counts[:, None].repeat(env.num_agents, 1)
+        return SFLState(levels, Outcomes(wins, counts, totals), totals, jnp.int32(0), pool)
 
     def plan(self, state: SFLState, key: jax.Array, env: Env, learner: Learner) -> tuple[Any, Plan]:
         draw_key, pick_key, coin_key = jax.random.split(key, 3)

@@ -27,7 +27,7 @@ from .recording import DRAWN, fresh_seed
 from ..envs.adapters.host import require_sound
 from ..envs.adapters.readers import Reader
 from ..envs.catalog import as_env, as_levels
-from ..envs.contract import Env, Step, random_levels, require_levels
+from ..envs.contract import Env, Step, random_levels, require_levels, require_one_agent
 from ..experience.backends import collector_for
 from ..experience.contract import to_numpy
 from ..experience.recorded import Episode
@@ -103,6 +103,7 @@ class Game(Shown):
     ) -> None:
         import ipywidgets
 
+        require_one_agent(env, "Playing by hand")
         super().__init__({})
         self._env, self._levels, self._seed = (
             env,

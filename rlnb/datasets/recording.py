@@ -24,7 +24,7 @@ from ..core.policy import Policy
 from ..core.spaces import Spaces, count_choices
 from .dataset import Dataset
 from ..envs.catalog import as_env
-from ..envs.contract import Env
+from ..envs.contract import Env, require_one_agent
 from ..experience.backends import collector_for
 from ..experience.recorded import Episode
 from ..utils.memory import require_memory
@@ -107,6 +107,7 @@ def record(
         data = rlnb.record("CartPole", lambda obs: int(obs[2] + obs[3] > 0), 20)
     """
     env, states = as_env(env), dict[int, Any]()
+    require_one_agent(env, "A data set", "For the steps of each, use run.rollout().")
     total = count_episodes(levels, episodes, 10**6, "A recording")
     compiled, episodes = collector_for(env).traceable, int(episodes)
     at_once = max((256 if compiled else 16) * episodes // total, 1)

@@ -22,7 +22,7 @@ from ..core.observations import as_member
 from ..core.options import checked
 from ..core.seeds import key_for
 from ..core.spaces import map_space, zeros
-from .contract import Env, Step
+from .contract import Env, Step, for_each_agent
 from ..utils.trees import count_rows, select, take
 
 RESERVED = {"step", "seconds", "level", "episodes", "episode_return", "episode_length", "success"}
@@ -60,7 +60,8 @@ def check_shapes(env: Env, outcomes: tuple[str, ...] = ()) -> Step:
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gym.Space):
             raise ValueError(f"{env!r} needs an {name} that is a Gymnasium space.")
-    key, spaces = jax.random.key(0), env.spaces
+    agents = checked(f"{type(env).__name__}.num_agents", env.num_agents, int, low=1)
+    key, spaces, each = jax.random.key(0), env.spaces, (agents,) * (agents > 1)
     outcomes = (*env.outcomes, *outcomes)
     if taken := RESERVED.intersection(outcomes):
         raise ValueError(f"{env!r} has an outcome {min(taken)!r}, which is the name of a column.")
@@ -70,12 +71,13 @@ def check_shapes(env: Env, outcomes: tuple[str, ...] = ()) -> Step:
     if not jax.tree.leaves(level):
         raise ValueError(f"{env!r}.sample_level must return an array. With one level, return 0.")
     state, obs = _traced(env, "reset", key, level)
-    action = jax.eval_shape(lambda: zeros(spaces.action))
+    action = jax.eval_shape(lambda: zeros(spaces.action, *each))
     after, step = _traced(env, "step", key, state, action)
     if not isinstance(step, Step):
         raise ValueError(f"{env!r}.step must return a pair: (state, rlnb.Step(...)).")
-    wanted = _layout(jax.eval_shape(lambda: zeros(spaces.observation)), False)
-    _require_same(env, "reset's observation", _layout(obs, False), wanted, "its space says")
+    wanted = _layout(jax.eval_shape(lambda: zeros(spaces.observation, *each)), False)
+    source = "its space and num_agents say" if each else "its space says"
+    _require_same(env, "reset's observation", _layout(obs, False), wanted, source)
     _require_same(env, "step's observation", _layout(step.obs), _layout(obs), "reset gives")
     _require_same(env, "step's state", _layout(after), _layout(state), "reset gives")
     info = step.info if isinstance(step.info, dict) else {}
@@ -84,10 +86,18 @@ def check_shapes(env: Env, outcomes: tuple[str, ...] = ()) -> Step:
     flags = {name: getattr(step, name) for name in ("terminated", "truncated", "success")}
     scalars: dict[str, Any] = flags | {"reward": step.reward} | {n: info[n] for n in outcomes}
     for name, x in scalars.items():
-        if (x is not None or name != "success") and getattr(x, "shape", None) != ():
-            raise ValueError(f"{env!r}: a step's {name} must be one number, not {_layout(x)}.")
+        if (x is not None or name != "success") and getattr(x, "shape", None) not in ((), each):
+            allowed = "one number" + f", or one for each of {agents} agents" * (agents > 1)
+            raise ValueError(f"{env!r}: a step's {name} must be {allowed}, not {_layout(x)}.")
         if x is not None and name in flags and x.dtype != bool:
             raise ValueError(f"{env!r}: a step's {name} must be a bool, not {x.dtype}.")
+    if env.state_space is not None or env.has("global_state"):
+        found = _traced(env, "global_state", state).shape
+        if len(found) != 1 or found != getattr(env.state_space, "shape", None):
+            raise ValueError(
+                f"{env!r}.global_state must give a vector, and state_space be its Box. They are "
+                f"{list(found)} and {env.state_space}."
+            )
     if env.has("mutate") and not env.costly_levels:
         mutated = _layout(_traced(env, "mutate", key, level))
         _require_same(env, "a mutated level", mutated, _layout(level), "sample_level gives")
@@ -104,16 +114,23 @@ def checked_outcomes(env: Env, outcomes: Any) -> tuple[str, ...]:
 # %% ../../nbs/api/envs/check.ipynb #15cfc419
 @compiled.quickly
 def _play(env: Env, key: jax.Array, actions: jax.Array) -> tuple[Any, Any, Step, jax.Array]:
+    agents = (env.num_agents,) * (env.num_agents > 1)
+
+    def each(step: Step) -> Step:
+        return for_each_agent(step, agents).replace(info=None) if agents else step
+
     def episode(key: jax.Array, actions: jax.Array) -> tuple[Any, Any, Step, jax.Array]:
         def advance(carry: Any, row: Any) -> tuple[Any, Any]:
             state, live = carry
             after, step = env.step(row[0], state, row[1])
             goes_on = live & ~jnp.logical_or(step.terminated, step.truncated)
-            return (select(goes_on, after, state), goes_on), (step, live)
+            return (select(goes_on.any(), after, state), goes_on), (each(step), live)
 
         keys = jax.random.split(key, count_rows(actions) + 2)
         state, obs = env.reset(keys[0], env.sample_level(keys[1]))
-        _, (steps, live) = jax.lax.scan(advance, (state, jnp.array(True)), (keys[2:], actions))
+        _, (steps, live) = jax.lax.scan(
+            advance, (state, jnp.ones(agents, bool)), (keys[2:], actions)
+        )
         return state, obs, steps, live
 
     return jax.vmap(episode)(jax.random.split(key, count_rows(actions)), actions)
@@ -147,7 +164,8 @@ def check_env(env: Env, *, steps: int = 2000, seed: int = 0) -> None:
     space = copy.deepcopy(env.action_space)
     space.seed(seed)
     pool = map_space(lambda _, *x: np.stack(x), space, *(space.sample() for _ in range(512)))
-    actions = take(pool, np.random.default_rng(seed).integers(512, size=(8, steps)))
+    size = (8, steps) + (env.num_agents,) * (env.num_agents > 1)
+    actions = take(pool, np.random.default_rng(seed).integers(512, size=size))
     plays = []
     for _ in range(2):  # Each pass traces the code afresh, which shows hidden state.
         with current_code():

@@ -18,7 +18,7 @@ from ..compiling.programs import compiled
 from ..core.options import option
 from ..core.spaces import zeros
 from ..core.transition import Transition
-from .contract import Env, Step
+from .contract import Env, Step, require_one_agent
 from .wrappers import Wrapper, innermost
 from ..utils.trees import select, take
 
@@ -58,6 +58,7 @@ class MetaEpisode(Wrapper):
 
     def validate(self) -> None:
         """Refuses an environment that is stepped in Python, or whose observation clashes."""
+        require_one_agent(self.env, "MetaEpisode")
         if innermost(self).step_shapes() is not None:
             raise ValueError(f"MetaEpisode needs a compiled environment, not {self.env!r}.")
         if self._is_dict and "episode" in self.env.observation_space.spaces:

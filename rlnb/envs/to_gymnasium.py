@@ -17,7 +17,7 @@ from ..compiling.redefinition import current_code
 from ..core.observations import as_member
 from ..core.spaces import map_space, zeros
 from .catalog import make
-from .contract import Env
+from .contract import Env, require_one_agent
 
 # %% ../../nbs/api/envs/to_gymnasium.ipynb #04d0b2dc
 @compiled
@@ -43,6 +43,7 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     """
 
     def __init__(self, env: Env, render_mode: str | None = None) -> None:
+        require_one_agent(env, "Gymnasium's interface")
         modes = ["rgb_array"] if env.has("render") else []
         if render_mode not in (None, *modes):
             raise ValueError(f"render_mode must be one of {[None, *modes]}, not {render_mode!r}.")

@@ -18,7 +18,7 @@ from gymnasium import spaces as gym
 from ..core.options import Options, option
 from ..core.spaces import count_choices, map_space, to_env_action
 from ..core.transition import Transition
-from .contract import Env, Step
+from .contract import Env, Step, require_one_agent
 from .levels import LevelSet
 from .names import Names, passed_through
 
@@ -44,6 +44,14 @@ class Wrapper(Options, Env):
     @property
     def action_space(self) -> Any:
         return self.env.action_space
+
+    @property
+    def num_agents(self) -> int:
+        return self.env.num_agents
+
+    @property
+    def state_space(self) -> Any:
+        return self.env.state_space
 
     @property
     def action_names(self) -> Names:
@@ -101,6 +109,9 @@ class Wrapper(Options, Env):
 
     def action_masks(self, state: Any) -> jax.Array:
         return self.env.action_masks(state)
+
+    def global_state(self, state: Any) -> jax.Array:
+        return self.env.global_state(state)
 
     def mutate(self, key: jax.Array, level: Any) -> Any:
         return self.env.mutate(key, level)
@@ -185,8 +196,11 @@ class TimeLimit(Wrapper):
     def action_masks(self, state: Timed) -> jax.Array:
         return self.env.action_masks(state.inner)
 
+    def global_state(self, state: Timed) -> jax.Array:
+        return self.env.global_state(state.inner)
+
     def has(self, method: str) -> bool:
-        passed_on = method in ("render", "action_masks")
+        passed_on = method in ("render", "action_masks", "global_state")
         return self.env.has(method) if passed_on else super().has(method)
 
 # %% ../../nbs/api/envs/wrappers.ipynb #792b7e31
@@ -253,6 +267,7 @@ class FrameStack(Wrapper):
     stack_size: int = option(low=1, high=1024, kw_only=False, doc="How many frames are shown.")
 
     def validate(self) -> None:
+        require_one_agent(self.env, "FrameStack", 'Give the learner a memory, with rnn="gru".')
         if innermost(self).step_shapes() is not None:
             raise ValueError(
                 f"FrameStack needs a compiled environment, not {self.env!r}. Pass a function that "

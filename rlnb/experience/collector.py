@@ -4,24 +4,26 @@
 
 # %% auto #0
 __all__ = ['LONGEST_EPISODE', 'Actors', 'Episodes', 'refuse_unused_mask', 'refuse_misnamed_mask', 'never_ends', 'require_ending',
-           'cut_short', 'legal_actions', 'new_actors', 'begin', 'begin_where', 'record', 'advance', 'collect']
+           'cut_short', 'legal_actions', 'new_actors', 'as_teams', 'begin', 'begin_where', 'record', 'advance',
+           'collect']
 
 # %% ../../nbs/api/experience/collector.ipynb #1ce82f4e
-from collections.abc import Callable, Container
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 from gymnasium import spaces as gym
 
+from ..core.agents import merge_agents, split_agents
 from ..core.learner import Decision, Mode, Percept
 from ..core.masks import as_mask, observed_mask, or_any
 from ..core.policy import Policy
 from ..core.spaces import to_env_action
 from ..core.transition import Rollout, Transition
 from ..envs.adapters.readers import MASK_NAMES
-from ..envs.contract import Env, Step
+from ..envs.contract import Env, Step, for_each_agent
 from .queue import LevelQueue
 from .restarts import COSTLY, operations, renewed
 from ..utils.devices import shard
@@ -31,7 +33,10 @@ LONGEST_EPISODE = 100_000
 
 # %% ../../nbs/api/experience/collector.ipynb #f8cd1491
 class Actors(struct.PyTreeNode):
-    """Episodes in progress, a row for each environment."""
+    """Episodes in progress, a row for each environment.
+
+    With several agents, all but `env_state` and `label` are [envs, agents].
+    """
 
     env_state: Any
     percept: Percept
@@ -39,6 +44,10 @@ class Actors(struct.PyTreeNode):
     episode_return: jax.Array
     episode_length: jax.Array
     label: jax.Array
+    active: jax.Array | None = None
+    """With several agents, those that have not finished."""
+    results: dict[str, jax.Array] | None = None
+    """The success and the outcomes of those that have."""
 
 
 class Episodes(struct.PyTreeNode):
@@ -50,6 +59,8 @@ class Episodes(struct.PyTreeNode):
         success: Whether it succeeded. None if the task has no notion of it.
         label: The label that the curriculum gave the episode's level.
         outcomes: The value of each outcome on its last step, by name.
+        agents: With several agents, each one's own totals, with a last axis of agents. The episode
+            then ends when all have finished, and its return, success and outcomes are their means.
     """
 
     ended: jax.Array
@@ -58,6 +69,17 @@ class Episodes(struct.PyTreeNode):
     success: jax.Array | None
     label: jax.Array
     outcomes: dict[str, jax.Array]
+    agents: "Episodes | None" = None
+
+    @classmethod
+    def of_team(cls, agents: "Episodes") -> Self:
+        """From each agent's totals, in which `ended` holds from its last step on."""
+        means = jax.tree.map(lambda x: x.mean(-1), agents)
+        ended, length = agents.ended.all(-1), agents.episode_length.max(-1)
+        label = agents.label[..., 0]
+        return cls(
+            ended, means.episode_return, length, means.success, label, means.outcomes, agents
+        )
 
 
 def refuse_unused_mask(env: Env, names: Container[str], where: str, advice: str) -> None:
@@ -95,6 +117,8 @@ def cut_short(episodes: Episodes, max_steps: Any) -> Episodes:
     """Ends the episodes that have lasted `max_steps`, with no success and no outcomes."""
     if max_steps is None:
         return episodes
+    if episodes.agents is not None:
+        return Episodes.of_team(cut_short(episodes.agents, max_steps))
     cut = ~episodes.ended & (episodes.episode_length >= max_steps)
     success = episodes.success
     if success is not None:  # NaN, for an environment that never says, stays NaN.
@@ -107,9 +131,15 @@ def legal_actions(env: Env, policy: Policy, state: Any, obs: Any) -> Any:
     """The legal actions of a batch, or None if there are no masks or the learner wants none."""
     if not (policy.learner.mask_actions and (spaces := env.spaces).masked):
         return None
+    several = spaces.agents > 1
     if spaces.observes_mask:
-        return observed_mask(spaces, obs)
-    return as_mask(spaces.action, jax.vmap(lambda x: jnp.asarray(env.action_masks(x)))(state))
+        mask = observed_mask(spaces, merge_agents(obs) if several else obs)
+    else:
+        flags = jax.vmap(lambda x: jnp.asarray(env.action_masks(x)))(state)
+        if several and flags.shape[1:-1] != (spaces.agents,):
+            raise ValueError(f"{env!r}.action_masks must give a row of flags for each agent.")
+        mask = as_mask(spaces.action, merge_agents(flags) if several else flags)
+    return split_agents(mask, spaces.agents) if several else mask
 
 
 def _refuse_other_masks(env: Env, info: Any) -> None:
@@ -131,16 +161,48 @@ def new_actors(
     return Actors(env_state, percept, policy.initial_memory(rows), zeros, count, count + label)
 
 
+def as_teams(actors: Actors, agents: int, outcomes: Sequence[str]) -> Actors:
+    """`new_actors` that have a row for each agent, as [envs, agents]. They will note `outcomes`."""
+    teams = split_agents(actors.replace(env_state=None), agents)
+    nothing = teams.episode_return
+    return teams.replace(
+        env_state=actors.env_state,
+        label=teams.label[:, 0],
+        active=teams.percept.start,
+        results=dict.fromkeys(("success", *outcomes), nothing),
+    )
+
+
 def begin(
-    env: Env, policy: Policy, key: jax.Array, levels: Any, task: Any = -1, label: Any = 0
+    env: Env,
+    policy: Policy,
+    key: jax.Array,
+    levels: Any,
+    task: Any = -1,
+    label: Any = 0,
+    outcomes: Sequence[str] = (),
 ) -> Actors:
-    """Starts an episode on each of `levels`."""
-    return _begin(env, policy, jax.random.split(key, count_rows(levels)), levels, task, label)
+    """Starts an episode on each of `levels`. `outcomes` are those that `advance` will get."""
+    keys = jax.random.split(key, count_rows(levels))
+    return _begin(env, policy, keys, outcomes, levels, task, label)
 
 
-def _begin(env: Env, policy: Policy, keys: jax.Array, levels: Any, task: Any, label: Any) -> Actors:
+def _begin(
+    env: Env,
+    policy: Policy,
+    keys: jax.Array,
+    outcomes: Iterable[str],
+    levels: Any,
+    task: Any,
+    label: Any,
+) -> Actors:
     state, obs = jax.vmap(env.reset)(keys, levels)
-    return new_actors(policy, state, obs, task, label, legal_actions(env, policy, state, obs))
+    mask, agents = legal_actions(env, policy, state, obs), env.num_agents
+    if agents == 1:
+        return new_actors(policy, state, obs, task, label, mask)
+    task, label = (jnp.broadcast_to(x, len(keys)).repeat(agents) for x in (task, label))
+    actors = new_actors(policy, state, merge_agents(obs), task, label, merge_agents(mask))
+    return as_teams(actors, agents, (*env.outcomes, *outcomes))
 
 
 def begin_where(
@@ -155,7 +217,7 @@ def begin_where(
     keys, due = jax.random.split(key, len(actors.label)), jnp.broadcast_to(due, actors.label.shape)
 
     def fresh(rows: Any) -> Actors:
-        return _begin(env, policy, keys[rows], *upcoming(rows))
+        return _begin(env, policy, keys[rows], actors.results or (), *upcoming(rows))
 
     if operations(fresh, jnp.zeros(1, jnp.int32)) < COSTLY:
         return select(due, fresh(slice(None)), actors)
@@ -171,6 +233,8 @@ def record(
     mask: Any = None,
 ) -> tuple[Actors, Transition, Episodes]:
     """The bookkeeping for one step with actions of `space`. `mask` goes with `step.obs`."""
+    if actors.active is not None:
+        return _record_team(space, actors, decision, step, outcomes, mask)
     before, reward = actors.percept, jnp.asarray(step.reward, jnp.float32)
     success = None if step.success is None else jnp.asarray(step.success)
     transition = Transition(
@@ -200,6 +264,37 @@ def record(
     )
 
 
+def _record_team(
+    space: Any, actors: Actors, decision: Decision, step: Step, outcomes: tuple[str, ...], mask: Any
+) -> tuple[Actors, Transition, Episodes]:
+    """`record` for several agents. One that has finished keeps its last percept and its totals."""
+    assert actors.active is not None and actors.results is not None
+    active, before = actors.active, actors.percept
+    step = for_each_agent(step, active.shape, outcomes)
+    obs, mask = select(active, (step.obs, mask), (before.obs, before.mask))
+    step = step.replace(
+        obs=obs,
+        reward=jnp.where(active, step.reward, 0),
+        terminated=step.terminated | ~active,
+        truncated=step.truncated & active,
+    )
+    after, made, own = record(space, actors.replace(active=None), decision, step, outcomes, mask)
+    latest = own.outcomes | {"success": jnp.float32(0 if own.success is None else own.success)}
+    results, length = select(
+        active, (latest, own.episode_length), (actors.results, actors.episode_length)
+    )
+    obs, mask = select(made.ended, (before.obs, made.mask), (obs, mask))
+    after = after.replace(percept=after.percept.replace(obs=obs, mask=mask), episode_length=length)
+    own = own.replace(
+        episode_length=length,
+        success=None if own.success is None else results["success"],
+        label=jnp.broadcast_to(actors.label[:, None], active.shape),
+        outcomes={name: results[name] for name in outcomes},
+    )
+    after = after.replace(active=~made.ended, results=results)
+    return after, made.replace(active=active), Episodes.of_team(own)
+
+
 def advance(
     env: Env,
     policy: Policy,
@@ -214,15 +309,25 @@ def advance(
     noise = act_key if noise is None else shard(noise)
     space = policy.spaces.action
     percept = actors.percept.replace(mask=or_any(space, actors.percept.mask))
-    decision = policy.decide(noise, percept, actors.memory, mode)
+    if (agents := env.num_agents) > 1:
+        rows = policy.decide(noise, *merge_agents((percept, actors.memory)), mode)
+        decision = split_agents(rows, agents)
+    else:
+        decision = policy.decide(noise, percept, actors.memory, mode)
     actions = to_env_action(space, decision.action)
     keys = jax.random.split(env_key, len(decision.action))
     state, step = jax.vmap(env.step)(keys, actors.env_state, actions)
     mask = legal_actions(env, policy, state, step.obs)
     if mask is None and policy.learner.mask_actions:
         _refuse_other_masks(env, step.info)
-    actors, outcomes = actors.replace(env_state=state), (*env.outcomes, *outcomes)
-    return record(space, actors, decision, step, outcomes, mask)
+    outcomes = (*env.outcomes, *outcomes)
+    after, made, episodes = record(
+        space, actors.replace(env_state=state), decision, step, outcomes, mask
+    )
+    if mode == "explore" and policy.learner.reads_team and env.state_space is not None:
+        team, next_team = map(jax.vmap(env.global_state), (actors.env_state, state))
+        made = made.replace(team=team, next_team=next_team)
+    return after, made, episodes
 
 # %% ../../nbs/api/experience/collector.ipynb #8208cf37
 def collect(
@@ -254,10 +359,11 @@ def collect(
 
     keys = jax.random.split(key, (policy.learner.rollout_steps + 1, 3))
     turn = jnp.zeros_like(actors.label)
-    actors = actors.replace(percept=actors.percept.replace(task=turn + task))
+    tasks = jnp.zeros_like(actors.percept.task) + task
+    actors = actors.replace(percept=actors.percept.replace(task=tasks))
     if restart is not False:
         actors, turn = renew(keys[0, 0], actors, turn, jnp.asarray(restart))
-    noise = jax.vmap(lambda key: policy.learner.noise(policy.state, key, len(turn)))(
+    noise = jax.vmap(lambda key: policy.learner.noise(policy.state, key, tasks.size))(
         policy.learner.rollout_keys(keys[1:, 2])
     )
     drawn = keys[1:, :2], noise

@@ -27,7 +27,7 @@ from ..core.policy import Policy
 from ..core.seeds import key_for, split_key
 from ..core.spaces import to_env_action
 from ..core.transition import Rollout, Transition
-from ..envs.contract import Env, random_levels
+from ..envs.contract import Env, random_levels, require_one_agent
 from rlnb.experience.collector import (
     LONGEST_EPISODE,
     Actors,
@@ -103,9 +103,9 @@ def _start_episodes(
 ) -> _Play:
     size = len(listed.rows)
     numbers = jnp.arange(block_size(size), dtype=jnp.int32)
-    actors = begin(env, policy, key, *_numbered(listed, numbers))
+    actors = begin(env, policy, key, *_numbered(listed, numbers), outcomes)
     shapes = jax.eval_shape(lambda: advance(env, policy, key, actors, mode, outcomes=outcomes)[2])
-    results = jax.tree.map(lambda x: jnp.zeros(size, x.dtype), shapes)
+    results = jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), shapes)
     worst = worst_misfits(env.observation_space, actors.percept.obs)
     return _Play(actors, count, results, jnp.int32(0), jnp.int32(0), worst)
 
@@ -159,9 +159,9 @@ def _start_counts(
     """The state of the block that starts at level `first`, and its key for `_play_on`."""
     start_key, play_key = jax.random.split(jax.random.fold_in(key, first))
     actors = begin(env, policy, start_key, levels)
-    counts, sums = actors.episode_length, actors.episode_return
+    counts, sums = actors.label, jnp.float32(actors.label)
     has_success = jax.eval_shape(lambda: advance(env, policy, key, actors, "sample")[2].success)
-    totals = Outcomes(None if has_success is None else counts, counts, sums, sums)
+    totals = Outcomes(None if has_success is None else actors.episode_length, counts, sums, sums)
     return _Counts(actors, totals, jnp.int32(0)), play_key
 
 
@@ -216,12 +216,12 @@ _begin = compiled.quickly(begin)
 @compiled.quickly
 def _record(env: Env, policy: Policy, key: jax.Array, actors: Actors, mode: Mode) -> Any:
     def step(actors: Actors, key: jax.Array) -> tuple[Actors, Any]:
-        after, transition, _ = advance(env, policy, key, actors, mode)
+        after, transition, episodes = advance(env, policy, key, actors, mode)
         action = to_env_action(policy.spaces.action, transition.action)
         fault = jnp.int32(mask_fault(transition.mask, transition.action))
         worst = worst_misfits(env.observation_space, transition.obs)
         kept = transition.replace(action=action), after.env_state, fault, worst
-        return select(transition.ended, actors, after), kept  # Never step an ended state.
+        return select(episodes.ended, actors, after), kept  # Never step an ended state.
 
     return jax.lax.scan(step, actors, jax.random.split(key, PIECE))
 
@@ -255,7 +255,7 @@ class CompiledCollector:
         self, policy: Policy, key: jax.Array, queue: LevelQueue, task: Any
     ) -> Actors:
         levels, labels = queue.at(0)
-        return begin(self.env, policy, key, levels, task, labels)
+        return begin(self.env, policy, key, levels, task, labels, self.outcomes)
 
     def bind(self, function: "compiled[..., Result]", *fixed: Any) -> Callable[..., Result]:
         """The plain function, since the caller is compiled as a whole."""
@@ -325,6 +325,7 @@ class CompiledCollector:
         max_steps: int,
         frames: bool,
     ) -> list[Recording]:
+        require_one_agent(self.env, "A trajectory")
         with current_code():  # Any state can be rendered later, so `frames` changes nothing.
             return first_episodes(_pieces(self.env, policy, listed, mode, seed), max_steps)
 

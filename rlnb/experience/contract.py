@@ -14,6 +14,7 @@ import numpy as np
 from flax import struct
 
 from ..compiling.programs import compiled
+from ..core.agents import all_ended
 from ..core.learner import Mode
 from ..core.policy import Policy
 from ..core.transition import Rollout, Transition
@@ -47,7 +48,8 @@ class Outcomes(struct.PyTreeNode):
     """Totals over the finished episodes of each level.
 
     Attributes:
-        wins: How many succeeded: [levels]. None if the environment reports no success.
+        wins: How many succeeded: [levels], or with several agents [levels, agents]. None if the
+            environment reports no success.
         episodes: How many finished.
         total_return: The sum of their returns.
         squared_deviations: The sum of the squares of their returns' distances from the mean.
@@ -62,7 +64,8 @@ class Outcomes(struct.PyTreeNode):
         """The totals after one more step, with Welford's update of the deviations."""
         ended, count = new.ended, self.episodes + new.ended
         gap = ended * (new.episode_return - self.mean_return)
-        won = False if new.success is None else ended & (new.success > 0)
+        own, over = (new, ended) if new.agents is None else (new.agents, ended[..., None])
+        won = False if own.success is None else over & (own.success > 0)
         return Outcomes(
             None if self.wins is None else self.wins + won,
             count,
@@ -82,8 +85,10 @@ class Outcomes(struct.PyTreeNode):
 
     @property
     def success_rate(self) -> Any:
-        """Wins over finished episodes, and 0 where none has finished."""
-        return self.wins / (self.episodes + (self.episodes == 0))
+        """Wins over finished episodes, and 0 where none has finished. Agents are averaged."""
+        several = np.ndim(self.wins) > np.ndim(self.episodes)
+        wins = self.wins.mean(-1) if several else self.wins
+        return wins / (self.episodes + (self.episodes == 0))
 
 # %% ../../nbs/api/experience/contract.ipynb #5fd189e6
 class Recording(NamedTuple):
@@ -104,9 +109,9 @@ def first_episodes(pieces: Iterator[Recording], max_steps: int) -> list[Recordin
         require_memory(
             3 * len(kept) * count_bytes(kept[-1]), "Keeping these trajectories", on_host=True
         )
-        ended = ended | kept[-1].steps.ended.any(0)
+        ended = ended | all_ended(kept[-1].steps).any(0)
     steps, states = concatenate(kept)
-    lengths = np.minimum(np.where(ended, steps.ended.argmax(0) + 1, max_steps), max_steps)
+    lengths = np.minimum(np.where(ended, all_ended(steps).argmax(0) + 1, max_steps), max_steps)
     return [
         Recording(take(steps, np.s_[:length, row]), take(states, np.s_[: length + 1, row]))
         for row, length in enumerate(lengths)

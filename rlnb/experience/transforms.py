@@ -14,8 +14,9 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ..core.agents import team_size
 from ..core.learner import Learner
-from ..core.normalizers import Normalizers
+from ..core.normalizers import Moments, Normalizers
 from ..core.options import Options
 from ..core.transition import Transition
 from ..envs.contract import Env
@@ -90,12 +91,15 @@ class Normalize(Transform):
 
     def init(self, key: jax.Array, obs: Any, context: Context) -> Normalizers:
         space, learner = context.env.observation_space, context.learner
-        return Normalizers.create(
+        normalizers = Normalizers.create(
             space,
-            learner.num_envs,
+            learner.num_envs * context.env.num_agents,
             obs=bool(learner.normalize_obs),
             reward=bool(learner.normalize_reward),
         )
+        if learner.reads_team and learner.normalize_obs:
+            return normalizers.replace(team=Moments.empty((team_size(context.env.spaces),)))
+        return normalizers
 
     def apply(self, state: Any, key: jax.Array, steps: Transition, context: Context) -> Transformed:
         learn = jnp.asarray(context.learn)
@@ -103,7 +107,8 @@ class Normalize(Transform):
         if state.returns is not None:
             kept = ~learn & (state.returns.variance > 0)
             new = new.replace(returns=select(kept, state.returns, new.returns))
-        return Transformed(select(learn, new.observe_obs(steps.obs), new), new.scale(steps))
+        seen = new.observe_obs(steps.obs, steps.active, steps.team)
+        return Transformed(select(learn, seen, new), new.scale(steps))
 
 # %% ../../nbs/api/experience/transforms.ipynb #fa1ae439
 def _own_key(key: jax.Array, transform: Transform) -> jax.Array:

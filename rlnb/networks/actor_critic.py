@@ -125,7 +125,10 @@ class ActorCritic(nn.Module):
         return memory if self.shared else (memory, memory)
 
     @nn.compact
-    def __call__(self, obs: Any, memory: Any, start: jax.Array) -> tuple[Heads, Any]:
+    def __call__(
+        self, obs: Any, memory: Any, start: jax.Array, team: jax.Array | None = None
+    ) -> tuple[Heads, Any]:
+        """Given `team` [time, rows, features], the critic reads that, and any memory's features."""
         layers = (self.hidden, self.activation, self.rnn, self.rnn_size, self.mix_hidden)
 
         def trunk(name: str, memory: Any) -> tuple[jax.Array, Any]:
@@ -142,6 +145,10 @@ class ActorCritic(nn.Module):
             actor, actor_memory = trunk("actor_trunk", memory and memory[0])
             critic, critic_memory = trunk("critic_trunk", memory and memory[1])
             memory = memory and (actor_memory, critic_memory)
+        if team is not None:
+            recalled = [jax.lax.stop_gradient(actor)] if self.rnn else []
+            central = MLP(self.hidden, self.activation, self.layer_norm, name="critic_central")
+            critic = central(jnp.concatenate([merge_leading_dims(team), *recalled], -1))
         space, continuous = self.action_space, sum(continuous_sizes(self.action_space))
         policy = head("actor", actor, output_size(space) + self.beta * continuous)
         value = head("critic", critic, 1)[..., 0]

@@ -20,7 +20,7 @@ from ..core.watching import Watch
 from ..curricula.contract import Curriculum
 from ..envs.catalog import as_env, as_levels
 from ..envs.check import check_shapes
-from ..envs.contract import Env
+from ..envs.contract import Env, require_one_agent
 from ..envs.levels import LevelSet
 from ..experience.backends import collector_for
 from ..experience.recorded import Recorded
@@ -81,6 +81,7 @@ class RunConfig(Options):
         if self.legacy_images:
             vars(self)["legacy_images"] = needs_legacy_images(self.env.observation_space)
         collector = collector_for(self.env, self.workers)  # Refuses workers that cannot be used.
+        self._refuse_for_agents()
         self._refuse_unused_data()
         if self.lagged_refresh and not collector.traceable:
             raise ValueError(f"lagged_refresh is for compiled environments, not {self.env!r}.")
@@ -122,6 +123,18 @@ class RunConfig(Options):
                     f"eval_heads needs one of the learner's {heads} task heads for each of the "
                     f"{count} eval_levels, not {self.eval_heads}."
                 )
+
+    def _refuse_for_agents(self) -> None:
+        if not self.learner.takes_agents:
+            advice = "PPO, A2C, VPG and PQN train several. Yours can declare takes_agents = True."
+            require_one_agent(self.env, type(self.learner).__name__, advice)
+        if self.bonus is not None:
+            require_one_agent(self.env, "An exploration bonus")
+        if self.learner.reads_team and self.env.num_agents == 1:
+            raise ValueError(
+                f"A central critic reads several agents at once, and {self.env!r} has one. Leave "
+                "out central_critic."
+            )
 
     def _refuse_unused_data(self) -> None:
         learner, name = self.learner, type(self.learner).__name__

@@ -150,6 +150,7 @@ def _weights(params: Any, normalizers: Normalizers) -> dict[str, Any]:
         "world/learner/params": params,
         "world/normalizers/obs": normalizers.obs,
         "world/normalizers/returns": normalizers.returns,
+        "world/normalizers/team": normalizers.team,
     }
 
 
@@ -187,14 +188,14 @@ def with_weights(config: RunConfig, run_state: RunState, weights: Arrays) -> Run
     train_state, learner = run_state.train_state, run_state.parts(config).learner
     wanted = _weights(train_state.learner.params, train_state.normalizers).items()
     try:
-        params, obs, returns = (from_named(x, weights, prefix) for prefix, x in wanted)
+        params, obs, returns, team = (from_named(x, weights, prefix) for prefix, x in wanted)
     except ValueError as error:
         raise ValueError(
             f"init_from needs a run with the same network and normalisers, but {error}."
         ) from error
     state = learner.with_params(train_state.learner, params)
     state = learner.warm_started(state) if config.critic_warmup else state
-    normalizers = train_state.normalizers.replace(obs=obs, returns=returns)
+    normalizers = train_state.normalizers.replace(obs=obs, returns=returns, team=team)
     return run_state.after(train_state.replace(learner=state, normalizers=normalizers))
 
 # %% ../../nbs/api/training/state.ipynb #15879ff3

@@ -18,6 +18,7 @@ import numpy as np
 from flax import struct
 
 from ..compiling.programs import Donated, compiled
+from ..core.agents import as_rows, split_agents
 from ..core.image_layouts import legacy_spaces
 from ..core.learner import Learner, Update
 from ..core.normalizers import Normalizers
@@ -268,15 +269,17 @@ def learn(
     states, context = train_state.transform_states, Context(env, learner, plan.learn)
     if learner.offline:  # The normalisers have seen all of the data, and stay as they are.
         context = context._replace(learn=False)
-    results = apply_transforms(components.all_transforms, states, key, rollout.transitions, context)
+    rows = as_rows(rollout, env.spaces, learner.reads_team)
+    results = apply_transforms(components.all_transforms, states, key, rows.transitions, context)
     *_, shaped, normalized = results.values()
-    read = train_state.normalizers.scale_reward(rollout.transitions.reward)
+    read = train_state.normalizers.scale_reward(rows.transitions.reward)
     steps = normalized.steps.replace(env_reward=read) if learner.reads_reward else normalized.steps
     state, steps = learner.before_update(train_state.learner, steps, shaped.steps, normalized.state)
-    seen = rollout.replace(transitions=steps, data=None if learner.offline else components.data)
+    seen = rows.replace(transitions=steps, data=None if learner.offline else components.data)
     update = _maybe_update(components, plan.learn, state, learn_key, seen, progress)
     unit = normalized.state.reward_unit
     estimates = jax.tree.map(lambda x: x * unit, (update.values, update.advantages))
+    estimates = split_agents(estimates, env.num_agents, 1) if env.num_agents > 1 else estimates
     played = Played(plan, rollout, episodes, *estimates)
     curriculum, observed = components.curriculum.observe(
         train_state.curriculum, observe_key, env, played
@@ -292,7 +295,7 @@ def learn(
     after = train_state.with_transform_states({name: x.state for name, x in results.items()})
     after = after.replace(learner=update.state, curriculum=curriculum)
     train_state = _warming_up(components, train_state, after)
-    report = Report(episodes, metrics, _scalars(observed), fault, worst)
+    report = Report(episodes.replace(agents=None), metrics, _scalars(observed), fault, worst)
     return strip_weak_types(train_state).detached(), report
 
 

@@ -19,6 +19,7 @@ from flax import struct
 from ...core.advantages import gae, next_values
 from ...core.distrax_policies import epsilon_greedy_policy
 from ...core.learner import Decision, Learner, Mode, Percept, Update
+from ...core.losses import active_mean
 from ...core.masks import mask_option, masked_values
 from ...core.options import option
 from ...core.spaces import Spaces, zeros
@@ -85,11 +86,11 @@ class PQNState(struct.PyTreeNode):
     """The environment's observation and action spaces."""
 
 # %% ../../../nbs/api/learners/off_policy/pqn.ipynb #852978b8
-def q_lambda_loss(q: jax.Array, action: jax.Array, returns: jax.Array) -> Any:
+def q_lambda_loss(q: jax.Array, action: jax.Array, returns: jax.Array, active: Any = None) -> Any:
     """Half the mean squared error of `q` [..., actions] at `action`, and its metrics."""
-    taken = action_value(q, action)
-    loss = 0.5 * jnp.mean((taken - returns) ** 2)
-    return loss, {"loss": loss, "q": taken.mean(), "td_error": jnp.abs(taken - returns).mean()}
+    taken, mean = action_value(q, action), partial(active_mean, active=active)
+    loss = 0.5 * mean((taken - returns) ** 2)
+    return loss, {"loss": loss, "q": mean(taken), "td_error": mean(jnp.abs(taken - returns))}
 
 # %% ../../../nbs/api/learners/off_policy/pqn.ipynb #4e2e0665
 class _PQNOptions(Learner):
@@ -135,6 +136,7 @@ class _PQNOptions(Learner):
 
     is_deterministic: ClassVar[bool] = True
     """Outside training it is greedy."""
+    takes_agents: ClassVar[bool] = True
     value_metrics: ClassVar[tuple[str, ...]] = ("q", "td_error")
     exploration_options: ClassVar[tuple[str, ...]] = (
         "epsilon",
@@ -231,7 +233,7 @@ class PQN(_PQNOptions):
         q, _ = network.apply(
             {"params": params}, steps.obs, rollout.first_memory, steps.episode_start
         )
-        return q_lambda_loss(q, steps.action, returns)
+        return q_lambda_loss(q, steps.action, returns, steps.active)
 
     def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
         """Computes Q(λ) returns once, takes `epochs` passes over them, and lowers ε."""

@@ -46,6 +46,7 @@ class OfflineLearner(ActorCriticLearner):
     # The options of policy gradients that have no meaning here.
     gae_lambda: ClassVar[float] = 0.0  # type: ignore[misc]
     value_coef: ClassVar[float] = 0.0  # type: ignore[misc]
+    central_critic: ClassVar[bool] = False  # type: ignore[misc]
     value_lr: ClassVar[None] = None  # type: ignore[misc]
     value_max_grad_norm: ClassVar[None] = None  # type: ignore[misc]
 

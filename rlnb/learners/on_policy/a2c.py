@@ -7,12 +7,12 @@ __all__ = ['policy_gradient_loss', 'A2C']
 
 # %% ../../../nbs/api/learners/on_policy/a2c.ipynb #8a05814a
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 
 from ...core.learner import Update
-from ...core.losses import Prediction, Scalar, Target, standardize, value_loss
+from ...core.losses import Prediction, Scalar, Target, active_mean, standardize, value_loss
 from ...core.options import option
 from ...core.transition import Rollout
 from rlnb.learners.on_policy.actor_critic import (
@@ -26,8 +26,9 @@ def policy_gradient_loss(
     prediction: Prediction, target: Target, *, value_coef: Scalar = 0.5, entropy_coef: Scalar = 0.0
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
     """The loss and its metrics. All arrays have one shape."""
-    policy = -(prediction.log_prob * target.advantage).mean()
-    value, entropy = value_loss(prediction.value, target), prediction.entropy.mean()
+    policy = -active_mean(prediction.log_prob * target.advantage, target.active)
+    value = value_loss(prediction.value, target)
+    entropy = active_mean(prediction.entropy, target.active)
     metrics = {"policy_loss": policy, "value_loss": value, "entropy": entropy}
     return policy + value_coef * value - entropy_coef * entropy, metrics
 
@@ -49,6 +50,7 @@ class A2C(ActorCriticLearner):
         default=None, doc="A function with the signature of `policy_gradient_loss`, in its place."
     )
 
+    takes_agents: ClassVar[bool] = True
     _listed_first = ("lr", "num_envs", "rollout_steps", "entropy_coef")
 
     def validate(self) -> None:
@@ -61,7 +63,7 @@ class A2C(ActorCriticLearner):
     ) -> Update:
         raw = target = self.targets(state, rollout.transitions)
         if self.normalize_advantages:
-            target = raw.replace(advantage=standardize(raw.advantage))
+            target = raw.replace(advantage=standardize(raw.advantage, raw.active))
         weights = {"value_coef": self.value_coef, "entropy_coef": self.entropy_coef}
 
         def loss(state: ActorCriticState) -> Any:

@@ -17,10 +17,11 @@ from flax import struct
 from jax.flatten_util import ravel_pytree
 
 from ...core.advantages import gae, next_values
+from ...core.agents import team_size
 from ...core.distrax_policies import policy_distribution, to_distrax
 from ...core.distributions import Distribution, action_noise, continuous_sizes
 from ...core.learner import Decision, Learner, Mode, Percept, Update
-from ...core.losses import Prediction, Scalar, Target, explained_variance
+from ...core.losses import Prediction, Scalar, Target, active_mean, explained_variance
 from ...core.masks import mask_option, masked
 from ...core.options import option
 from rlnb.core.spaces import (
@@ -42,7 +43,8 @@ from rlnb.learners.optimizers import (
 )
 from ...networks.actor_critic import ActorCritic, WithLast, check_network
 from ...networks.encoders import Activation, build_encoder, checked_encoder
-from ...utils.trees import take
+from ...utils.devices import merge_leading_dims
+from ...utils.trees import select, take
 
 # %% ../../../nbs/api/learners/on_policy/actor_critic.ipynb #e957b0fd
 class ActorCriticState(struct.PyTreeNode):
@@ -53,17 +55,22 @@ class ActorCriticState(struct.PyTreeNode):
     spaces: Spaces = struct.field(pytree_node=False)
     needs_key: bool = struct.field(pytree_node=False, default=False)
     """Whether the network's distribution samples from a key, and not from noise drawn ahead."""
+    team_size: int = struct.field(pytree_node=False, default=0)
+    """The features that a central critic reads."""
 
 
 class ActorCriticExtras(struct.PyTreeNode):
     """A step's `Transition.extras`: what the update needs of the policy that acted."""
 
     log_prob: jax.Array
-    value: jax.Array
+    value: jax.Array | None
+    """None with a central critic, which has no part in acting."""
     memory: Any
     """After this step, and before any reset."""
     last: Any = None
     """The `LastStep` action and reward that the network read."""
+    memory_before: Any = None
+    """With a central critic, the memory with which the step began."""
 
 # %% ../../../nbs/api/learners/on_policy/actor_critic.ipynb #f42b49e7
 class LastStep(struct.PyTreeNode):
@@ -94,7 +101,7 @@ def gae_targets(steps: Transition, after: jax.Array, gamma: Scalar, gae_lambda: 
     """What a rollout's loss holds constant. `after` is V(next_obs), [time, envs]."""
     values, endings = steps.extras.value, (steps.terminated, steps.truncated)
     advantages = gae(steps.reward, values, after, *endings, gamma, gae_lambda)
-    return Target(steps.extras.log_prob, values, advantages, advantages + values)
+    return Target(steps.extras.log_prob, values, advantages, advantages + values, steps.active)
 
 # %% ../../../nbs/api/learners/on_policy/actor_critic.ipynb #5c1a8772
 class Forward(NamedTuple):
@@ -176,6 +183,11 @@ class _ActorCriticOptions(Learner):
     shared: bool | None = option(
         default=None, doc="Whether actor and critic share a trunk. None means only with `rnn`."
     )
+    central_critic: bool = option(
+        default=False,
+        doc="With several agents, whether the critic reads the observations of all, or the "
+        "environment's global state (MAPPO). It is then used in training alone.",
+    )
     network: Callable[..., Any] | None = option(
         default=None,
         doc="A flax module that returns `Heads`, or a function from `Spaces` to one, in place of "
@@ -217,7 +229,7 @@ class _ActorCriticOptions(Learner):
     network_options: ClassVar[tuple[str, ...]] = (
         *("hidden", "activation", "layer_norm", "encoder", "head_hidden", "shared", "rnn"),
         *("rnn_size", "mix_hidden", "last_action", "last_reward", "action_distribution"),
-        *spread_options,
+        *("central_critic", *spread_options),
     )
 
     def validate(self) -> None:
@@ -225,6 +237,10 @@ class _ActorCriticOptions(Learner):
         vars(self)["optimizer"] = checked_method(self.optimizer)
         if self.network is not None and (self.rnn or self.encoder != "auto"):
             raise ValueError("network= replaces the whole network, so leave out rnn= and encoder=.")
+        if self.central_critic and (self.network is not None or self.shared):
+            raise ValueError(
+                "A central critic has layers of its own: leave out network= and shared=."
+            )
         gaussian = "initial_log_std", "learn_std"
         if self.network is not None:
             layers = ("hidden", "activation", "rnn_size", "mix_hidden", "head_hidden", "layer_norm")
@@ -262,7 +278,7 @@ class ActorCriticLearner(_ActorCriticOptions):
             rnn_size=self.rnn_size,
             mix_hidden=self.mix_hidden,
             head_hidden=self.head_hidden,
-            shared=self._shares_trunk,
+            shared=self._shares_trunk or self.central_critic,  # Either way there is one trunk.
             learn_std=self.learn_std,
             initial_log_std=self.initial_log_std,
             layer_norm=self.layer_norm,
@@ -297,7 +313,16 @@ class ActorCriticLearner(_ActorCriticOptions):
 
     @property
     def _shares_trunk(self) -> bool:
-        return self.rnn is not None if self.shared is None else self.shared
+        by_default = self.rnn is not None and not self.central_critic
+        return by_default if self.shared is None else self.shared
+
+    @property
+    def reads_team(self) -> bool:
+        return self.central_critic
+
+    @property
+    def has_value(self) -> bool:
+        return not self.central_critic
 
     @property
     def _reads_last(self) -> bool:
@@ -321,7 +346,9 @@ class ActorCriticLearner(_ActorCriticOptions):
         state, start = ActorCriticState(None, None, spaces), jnp.ones((2, 3), bool)
         memory = _with_reward(self.initial_memory(state, 3), jnp.zeros(3))
         inputs = self._inputs(zeros(spaces.observation, 2, 3), memory, start)
-        (heads, _), variables = self.build(spaces).init_with_output(key, *inputs)
+        state = state.replace(team_size=team_size(spaces)) if self.central_critic else state
+        team = [jnp.zeros((2, 3, state.team_size))] if self.central_critic else []
+        (heads, _), variables = self.build(spaces).init_with_output(key, *inputs, *team)
         check_network(heads, variables, spaces, wants_aux=self.aux_loss is not None)
         policy = policy_distribution(spaces.action, heads.policy, heads.log_std)
         return self.with_params(state.replace(needs_key=policy.needs_key), variables["params"])
@@ -348,9 +375,16 @@ class ActorCriticLearner(_ActorCriticOptions):
         last = memory.inputs(start, action=self.last_action, reward=self.last_reward)
         return (obs, last), memory.network, start
 
-    def forward(self, state: ActorCriticState, obs: Any, memory: Any, start: jax.Array) -> Forward:
-        """The policy, the values and the last memory, for steps [time, rows]."""
-        inputs = self._inputs(obs, memory, start)
+    def forward(
+        self, state: ActorCriticState, obs: Any, memory: Any, start: jax.Array, team: Any = None
+    ) -> Forward:
+        """The policy, the values and the last memory, for steps [time, rows].
+
+        The values of a central critic mean nothing without `team`.
+        """
+        inputs: Any = self._inputs(obs, memory, start)
+        if self.central_critic:
+            inputs += (jnp.zeros((*start.shape, state.team_size)) if team is None else team,)
         heads, after = self.build(state.spaces).apply({"params": state.params}, *inputs)
         policy = policy_distribution(state.spaces.action, heads.policy, heads.log_std)
         memory = LastStep(after, memory.action) if self._reads_last else after
@@ -373,11 +407,14 @@ class ActorCriticLearner(_ActorCriticOptions):
         action = policy.mode() if mode == "greedy" else _sample(policy, key, len(percept.start))
         last = LastStep(None, memory.action, percept.reward) if self._reads_last else None
         after = self.with_action(state, after, action[0])
-        return Decision(
-            action[0], after, ActorCriticExtras(policy.log_prob(action)[0], value[0], after, last)
-        )
+        extras = ActorCriticExtras(policy.log_prob(action)[0], value[0], after, last)
+        if self.central_critic:
+            extras = extras.replace(value=None, memory_before=_with_reward(memory, percept.reward))
+        return Decision(action[0], after, extras)
 
     def value(self, state: ActorCriticState, percept: Percept, memory: Any) -> jax.Array:
+        if self.central_critic:
+            raise TypeError("A central critic values a whole team, and only in training.")
         return self.policy_at(state, percept, memory).value[0]
 
     def distribution(self, state: ActorCriticState, percept: Percept, memory: Any) -> Any:
@@ -400,32 +437,52 @@ class ActorCriticLearner(_ActorCriticOptions):
         """Advantages and the critic's targets for a rollout."""
         going_on = jnp.zeros((1, steps.reward.shape[1]), bool)
 
-        def value_of(obs: Any, memory: Any) -> jax.Array:
-            return self.forward(state, take(obs, None), memory, going_on).value[0]
+        def value_of(seen: Any, memory: Any) -> jax.Array:
+            obs, team = take(seen, None)
+            return self.forward(state, obs, memory, going_on, *jax.tree.leaves(team)).value[0]
 
-        if steps.extras.memory is None and self.network is None and not self._shares_trunk:
+        if self.central_critic:
+            given = steps.obs, steps.extras.memory_before, steps.episode_start, steps.team
+            obs, memory, start, team = jax.tree.map(merge_leading_dims, given)
+            values = self.forward(state, take(obs, None), memory, start[None], team[None]).value
+            values = values.reshape(steps.reward.shape)
+            steps = steps.replace(extras=steps.extras.replace(value=values))
+        elif steps.extras.memory is None and self.network is None and not self._shares_trunk:
             # One large pass is quicker, and the compiler then drops the critic from the collector.
             values = self.forward(state, steps.obs, None, steps.episode_start).value
             steps = steps.replace(extras=steps.extras.replace(value=values))
         if self._reads_last:
             memory = _with_reward(steps.extras.memory, steps.env_reward)
             steps = steps.replace(extras=steps.extras.replace(memory=memory))
-        return gae_targets(steps, next_values(value_of, steps), self.gamma, self.gae_lambda)
+        after = next_values(value_of, steps.replace(next_obs=(steps.next_obs, steps.next_team)))
+        return gae_targets(steps, after, self.gamma, self.gae_lambda)
 
     def predict(self, state: ActorCriticState, rollout: Rollout) -> Prediction:
         """What the network says now about the steps of a rollout."""
         steps, memory = rollout.transitions, rollout.first_memory
         if self._reads_last:
             memory = steps.extras.last.replace(network=memory.network)
-        policy, value, _, aux = self.forward(state, steps.obs, memory, steps.episode_start)
+        team = (steps.team,) if self.central_critic else ()
+        policy, value, _, aux = self.forward(state, steps.obs, memory, steps.episode_start, *team)
         policy = masked(policy, steps.mask)
-        return Prediction(policy.log_prob(steps.action), policy.entropy(), value, aux)
+        said = Prediction(policy.log_prob(steps.action), policy.entropy(), value)
+        if steps.active is not None:  # Even a loss that ignores `active` learns nothing from those.
+            said = select(steps.active, said, jax.lax.stop_gradient(said))
+        return said.replace(aux=aux)
 
     def add_aux_loss(self, result: Any, prediction: Prediction, steps: Transition) -> Any:
         """A loss and its metrics, `result`, with any auxiliary loss added to both."""
         if self.aux_loss is None:
             return result
-        extra = jnp.mean(self.aux_loss(prediction.aux, steps))
+        errors = jnp.asarray(self.aux_loss(prediction.aux, steps))
+        if steps.active is not None:
+            if errors.shape[:2] != steps.active.shape:
+                raise ValueError(
+                    "With several agents, aux_loss must give an array [time, rows, ...], so that "
+                    f"those that have finished can be left out. It gave {list(errors.shape)}."
+                )
+            errors = errors.reshape(*steps.active.shape, -1).mean(-1)
+        extra = active_mean(errors, steps.active)
         return result[0] + self.aux_coef * extra, result[1] | {"aux_loss": extra}
 
     def descend(
@@ -445,7 +502,7 @@ class ActorCriticLearner(_ActorCriticOptions):
         self, state: ActorCriticState, metrics: Any, target: Target, progress: jax.Array
     ) -> Update:
         """The result of an update. `target` has the advantages before any standardising."""
-        fit = explained_variance(target.value, target.returns)
+        fit = explained_variance(target.value, target.returns, target.active)
         metrics = metrics | {"explained_variance": fit}
         metrics |= rate_column(self, ActorCriticLearner, self.rate(progress))
         return Update(state, metrics["loss"], metrics, target.value, target.advantage)

@@ -8,7 +8,7 @@ __all__ = ['until_too_far', 'PPO']
 # %% ../../../nbs/api/learners/on_policy/ppo.ipynb #45d92fee
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -91,6 +91,7 @@ class PPO(ActorCriticLearner):
         default=None, doc="A function with the signature of `rlnb.ppo_loss`, in its place."
     )
 
+    takes_agents: ClassVar[bool] = True
     _listed_first = ("lr", "num_envs", "rollout_steps", "epochs", "minibatches", "entropy_coef")
 
     def validate(self) -> None:
@@ -116,7 +117,7 @@ class PPO(ActorCriticLearner):
     def minibatch_loss(self, state: ActorCriticState, rollout: Rollout, target: Target) -> Any:
         """The loss and its metrics."""
         if self._per_minibatch:
-            target = target.replace(advantage=standardize(target.advantage))
+            target = target.replace(advantage=standardize(target.advantage, target.active))
         prediction = self.predict(state, rollout)
         result = (self.loss or ppo_loss)(
             prediction,
@@ -133,7 +134,7 @@ class PPO(ActorCriticLearner):
     ) -> Update:
         raw = self.targets(state, rollout.transitions)
         whole = self.normalize_advantages == "rollout"
-        targets = raw.replace(advantage=standardize(raw.advantage)) if whole else raw
+        targets = raw.replace(advantage=standardize(raw.advantage, raw.active)) if whole else raw
 
         def learn(state: ActorCriticState, minibatch: Rollout, target: Target) -> Any:
             return self.descend(

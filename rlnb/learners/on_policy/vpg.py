@@ -7,7 +7,7 @@ __all__ = ['VPG']
 
 # %% ../../../nbs/api/learners/on_policy/vpg.ipynb #1dc91075
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 
@@ -43,6 +43,7 @@ class VPG(ActorCriticLearner):
         default=None, doc="A function with the signature of `policy_gradient_loss`, in its place."
     )
 
+    takes_agents: ClassVar[bool] = True
     _listed_first = ("lr", "num_envs", "rollout_steps", "critic_steps")
 
     def validate(self) -> None:
@@ -59,7 +60,7 @@ class VPG(ActorCriticLearner):
     ) -> Update:
         raw = target = self.targets(state, rollout.transitions)
         if self.normalize_advantages:
-            target = raw.replace(advantage=standardize(raw.advantage))
+            target = raw.replace(advantage=standardize(raw.advantage, raw.active))
         weights = {"value_coef": self.value_coef, "entropy_coef": self.entropy_coef}
 
         def loss(state: ActorCriticState) -> Any:
