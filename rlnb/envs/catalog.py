@@ -119,7 +119,8 @@ def _read_level_text(text: str, source: str, env: Env | None) -> LevelSet:
         hint = suggest(name, offered("ENVIRONMENTS"))
         raise ValueError(f"{source}: no environment {name!r}. {hint}")
     writer = (env or make(DEFAULT_ENV)) if name is None else make(name)
-    levels = LevelSet(writer, *parse_levels(writer, text, source))
+    arrays, names = parse_levels(writer, text, source)
+    levels = LevelSet(writer.for_levels(arrays), arrays, names)
     return levels if env is None else LevelSet(env, env.accept_levels(levels), levels.names)
 
 
