@@ -35,6 +35,7 @@ from .curricula.sfl import SFL as SFL
 from .curricula.stages import Stages as Stages
 from .curricula.tasks import Tasks as Tasks
 from .curricula.uniform import Uniform as Uniform
+from .envs.adapters.pettingzoo import from_pettingzoo as from_pettingzoo
 from .envs.adapters.vector import from_vector as from_vector
 from .datasets.dataset import Dataset as Dataset
 from .datasets.dataset import load_dataset as load_dataset

@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium import spaces as gym
 
 import rlnb
+from rlnb.analysis.trajectories import rollout
 from rlnb.utils.trees import take
 
 KEY = jax.random.key(0)
@@ -67,6 +69,8 @@ def test_four_robots_match_jaxnav_step_for_step():
     levels = ours.sample_levels(count, seed=1).arrays
     noise = np.float32(rng.uniform(-0.3, 0.3, (count, ticks // 10, 4, 2))).repeat(10, 1)
 
+    noise[0, ..., 0] = -9  # They only turn, and run out of time.
+
     def rows(by_name):
         return jnp.stack([by_name[x] for x in theirs.agents])
 
@@ -120,3 +124,73 @@ def test_levels_of_several_robots_as_text(tmp_path):
         (tmp_path / "bad.txt").write_text(text)
         with pytest.raises(ValueError, match=f"line 3: .*{message}"):
             rlnb.load_levels(tmp_path / "bad.txt")
+
+
+class Leavers:
+    """Agent i sees the steps that it has left, i + 1 at first. The legal action pays 1."""
+
+    possible_agents, metadata = ("a", "b", "c"), {}
+    unwrapped = property(lambda self: self)
+    render = close = lambda self: None
+
+    def observation_space(self, agent):
+        return gym.Box(0, 3, (1,))
+
+    def action_space(self, agent):
+        return gym.Discrete(2)
+
+    def _seen(self):
+        left = {x: self.possible_agents.index(x) + 1 - self.time for x in self.agents}
+        infos = {
+            x: {"action_mask": np.arange(2) == n % 2, "success": x == "b", "time": self.time}
+            for x, n in left.items()
+        }
+        return {x: np.float32([n]) for x, n in left.items()}, infos
+
+    def reset(self, seed=None):
+        self.agents, self.time = list(self.possible_agents), 0
+        return self._seen()
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        rewards = {x: float(actions[x] == n[0] % 2) for x, n in self._seen()[0].items()}
+        self.time += 1
+        obs, infos = self._seen()
+        over = {x: n[0] == 0 for x, n in obs.items()}
+        self.agents = [x for x in self.agents if not over[x]]
+        return obs, rewards, over, dict.fromkeys(over, False), infos
+
+
+def test_pettingzoo_agents_leave_at_different_times():
+    learner = rlnb.PPO(num_envs=4, rollout_steps=16, gamma=0.5, lr=1e-2, rnn="gru", rnn_size=4)
+    sfl = rlnb.SFL(num_levels=3, buffer_size=2, score_steps=9)
+    env = rlnb.from_pettingzoo(Leavers)
+    run = rlnb.Run(env, learner, sfl, steps=3000, outcomes=["time"]).train(progress=False)
+    columns = ["episode_return", "episode_length", "success", "time"]
+    assert np.allclose(run.metrics[columns], [2, 3, 1 / 3, 2])
+    assert np.allclose(run.buffer[["success", "learnability", "episodes"]], [1 / 3, 0, 3])
+    each = run.evaluate(episodes=3, per_agent=True)[columns]
+    assert each.to_numpy().tolist() == [[1, 1, 0, 1], [2, 2, 1, 2], [3, 3, 0, 3]] * 3
+    values = run.policy.value(np.float32([[1], [2], [3]]))
+    assert np.allclose(values, [1, 1.5, 1.75], atol=0.05)
+
+
+def test_pettingzoo_episodes_are_the_packages():
+    module = pytest.importorskip("mpe2.simple_spread_v4")
+    env, theirs = rlnb.from_pettingzoo(module.parallel_env), module.parallel_env()
+    policy = rlnb.Policy.from_function(
+        env.spaces, lambda key, obs: jax.random.randint(key, (), 0, 5)
+    )
+    levels = env.sample_levels(3)
+    for seed, episode in zip(levels.arrays, rollout(env, policy, levels, frames=True), strict=True):
+        obs, steps = theirs.reset(seed=int(seed))[0], episode.steps
+        for time, actions in enumerate(steps.action):
+            assert np.allclose(steps.obs[time], list(obs.values()))
+            obs, rewards, *_ = theirs.step(dict(zip(theirs.agents, actions, strict=True)))
+            assert np.allclose(steps.reward[time], list(rewards.values()))
+        assert not theirs.agents and steps.truncated[-1].all() and len(episode.states) == 26
+        assert np.allclose(steps.next_obs[-1], list(obs.values())) and env.longest_episode() == 25
+    with pytest.raises(TypeError, match="take turns"):
+        rlnb.from_pettingzoo(module.env)
+    with pytest.raises(ValueError, match="same observations"):
+        rlnb.from_pettingzoo(pytest.importorskip("mpe2.simple_tag_v4").parallel_env)

@@ -1,5 +1,7 @@
 """Several agents, on probes whose values are known."""
 
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from gymnasium import spaces as gym
 
 import rlnb
+from rlnb.analysis.trajectories import rollout
 from rlnb.core.agents import as_rows
 from rlnb.core.losses import Prediction, Target, ppo_loss, standardize
 from rlnb.core.normalizers import Moments
@@ -287,3 +290,25 @@ def test_accel_scores_each_level():
 def test_what_cannot_work_is_refused(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+def test_a_trajectory_gives_each_agents_own():
+    (episode,) = rollout(env := Relay(), fixed(env))
+    assert (len(episode), episode.episode_return, episode.outcomes) == (3, 2, {"time": 2})
+    own = [(len(x), x.episode_return, x.success, x.outcomes["time"]) for x in episode.agents]
+    assert own == [(1, 1, False, 1), (2, 2, True, 2), (3, 3, False, 3)]
+    assert episode.agents[1].states.tolist() == [0, 1, 2]
+
+
+@pytest.mark.integration
+def test_the_views_and_the_export_follow_one_agent(tmp_path):
+    env = rlnb.make("Navigation", robots=2, beams=4, discrete=True, repeat=5, max_ticks=20)
+    run = rlnb.Run(env, rlnb.PPO(**SMALL, central_critic=True), steps=96)
+    entries = json.loads(run.player().data)["episodes"]
+    assert [x["title"] for x in entries] == ["level 0, agent 0", "level 0, agent 1"]
+    chosen = run.explore(agent=1).selection.episode
+    assert chosen.agent == 1 and chosen.steps.obs.shape == (len(chosen), 9)
+    assert run.video().frames.ndim == 4
+    session = pytest.importorskip("onnxruntime").InferenceSession(run.policy.export(tmp_path / "a"))
+    (actions,) = session.run(None, {"obs": chosen.steps.obs})
+    assert np.array_equal(actions, run.policy.act(chosen.steps.obs)[0])

@@ -84,11 +84,14 @@ def trace(
     head: Head = None,
     max_steps: int | None = None,
     frames: bool = True,
+    agent: int | None = 0,
 ) -> list[Trace]:
     """The episodes of `rollout` with the same keywords, as traces.
 
-    With `frames`, their states can be drawn if the environment can be.
+    With `frames`, their states can be drawn if the environment can be. Of several agents, a trace
+    follows the one numbered `agent`. With None, each episode gives a trace of each.
     """
+    agent = checked("agent", agent, int | None, low=0, high=env.num_agents - 1)
     tracing = policy if isinstance(policy, TracingPolicy) else TracingPolicy.of(policy)
     play = partial(
         rollout, episodes=episodes, greedy=greedy, seed=seed, head=head, max_steps=max_steps
@@ -97,7 +100,8 @@ def trace(
         played = play(env, tracing, levels, frames=frames and env.has("render"))
     except RenderError:  # A simulator with no screen to draw on.
         played = play(env, tracing, levels)
-    return [_as_trace(episode) for episode in played]
+    wanted = slice(None) if agent is None else slice(agent, agent + 1)
+    return [_as_trace(one) for episode in played for one in episode.agents[wanted]]
 
 # %% ../../nbs/api/analysis/decisions.ipynb #1b6a2bd4
 def has_preferences(policy: Policy) -> bool:

@@ -23,7 +23,7 @@ from ..core.learner import Decision, Mode, Percept
 from ..core.options import checked
 from ..core.policy import Policy
 from ..core.spaces import action_range
-from ..envs.contract import Env
+from ..envs.contract import Env, require_one_agent
 from ..envs.levels import LevelSet
 from ..envs.wrappers import Wrapper
 from ..experience.backends import collector_for
@@ -147,6 +147,7 @@ def fork(
         (episode,) = trace(run.env, run.policy, level)
         chance_of_success(fork(run.env, run.policy, level, episode, 5, action=0))
     """
+    require_one_agent(env, "A fork")
     if not isinstance(episode, Trace):
         raise TypeError("A fork needs the agent's memory, so play the episode with trace().")
     step = checked("step", step, int, low=0, high=len(episode) - 1)

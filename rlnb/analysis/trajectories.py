@@ -8,6 +8,7 @@ __all__ = ['Trajectory', 'rollout']
 # %% ../../nbs/api/analysis/trajectories.ipynb #03c27070
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,15 @@ from ..utils.memory import require_memory
 from ..utils.trees import take
 
 # %% ../../nbs/api/analysis/trajectories.ipynb #30819631
+def _outcomes(steps: Transition, keys: Iterable[str]) -> dict[str, float]:
+    """Those of an agent's last step, or their means over several agents."""
+    last: Any = -1
+    if steps.active is not None:
+        last = steps.active.sum(0) - 1, np.arange(steps.active.shape[1])
+    ended = steps.ended[last].all()
+    return {key: float(np.mean(steps.info[key][last])) if ended else np.nan for key in keys}
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Trajectory:
     """One episode, as NumPy arrays with time on the first axis.
@@ -46,12 +56,32 @@ class Trajectory:
         steps: The transitions, in raw units, with the actions that the environment got.
         states: The environment's state before each step and after the last.
         outcomes: The episode's outcomes, by name.
+        agent: If this is one of the `agents` of another trajectory, its number.
+
+    With several agents, `steps` is [time, agents], the return and the outcomes are their means, and
+    success is that of all. `agents` has each one's own trajectory.
     """
 
     level: str
     steps: Transition
     states: Any
     outcomes: dict[str, float] = dataclasses.field(default_factory=dict)
+    agent: int | None = None
+
+    @property
+    def agents(self) -> "list[Trajectory]":
+        """The episode of each agent, up to its own ending. A single agent's is this one."""
+        if (active := self.steps.active) is None:
+            return [self]
+
+        def own(agent: int, length: int) -> Trajectory:
+            steps = take(self.steps.replace(info=None, active=None), np.s_[:length, agent])
+            if (info := take(self.steps.info, slice(length))) and self.outcomes:
+                info |= {key: info[key][:, agent] for key in self.outcomes}
+            steps, states = steps.replace(info=info), take(self.states, slice(length + 1))
+            return Trajectory(self.level, steps, states, _outcomes(steps, self.outcomes), agent)
+
+        return [own(*x) for x in enumerate(active.sum(0).tolist())]
 
     def __len__(self) -> int:
         return len(self.steps.reward)
@@ -59,7 +89,7 @@ class Trajectory:
     @property
     def episode_return(self) -> float:
         """The sum of the rewards."""
-        return float(self.steps.reward.sum())
+        return float(self.steps.reward.sum(0).mean())
 
     @property
     def mask(self) -> np.ndarray | None:
@@ -69,6 +99,9 @@ class Trajectory:
     @property
     def success(self) -> bool | None:
         """Whether it ended in success, if the environment says."""
+        if self.steps.active is not None:
+            own = [x.success for x in self.agents]
+            return None if own == [None] * len(own) else all(own)
         last = take(self.steps, -1)
         if last.success is None or np.isnan(last.success):
             return None
@@ -119,8 +152,5 @@ def rollout(
     collector = collector_for(env, outcomes=(outcomes := checked_outcomes(env, outcomes)))
     played = collector.record(policy, seed, jobs, mode, max_steps=max_steps, frames=frames)
 
-    def last(steps: Transition) -> dict[str, float]:
-        keys = (*env.outcomes, *outcomes)
-        return {key: float(steps.info[key][-1]) if steps.ended[-1] else np.nan for key in keys}
-
-    return [Trajectory(name, *x, last(x.steps)) for name, x in zip(names, played, strict=True)]
+    keys, pairs = (*env.outcomes, *outcomes), zip(names, played, strict=True)
+    return [Trajectory(name, *x, _outcomes(x.steps, keys)) for name, x in pairs]

@@ -267,7 +267,7 @@ def record(
 def _record_team(
     space: Any, actors: Actors, decision: Decision, step: Step, outcomes: tuple[str, ...], mask: Any
 ) -> tuple[Actors, Transition, Episodes]:
-    """`record` for several agents. One that has finished keeps its last percept and its totals."""
+    """`record` for several agents. One that has finished keeps its observation and totals."""
     assert actors.active is not None and actors.results is not None
     active, before = actors.active, actors.percept
     step = for_each_agent(step, active.shape, outcomes)
@@ -283,7 +283,8 @@ def _record_team(
     results, length = select(
         active, (latest, own.episode_length), (actors.results, actors.episode_length)
     )
-    obs, mask = select(made.ended, (before.obs, made.mask), (obs, mask))
+    any_action = None if mask is None else or_any(space, jnp.zeros_like(mask))
+    obs, mask = select(made.ended, (before.obs, any_action), (obs, mask))
     after = after.replace(percept=after.percept.replace(obs=obs, mask=mask), episode_length=length)
     own = own.replace(
         episode_length=length,

@@ -27,7 +27,7 @@ from ..core.policy import Policy
 from ..core.seeds import key_for, split_key
 from ..core.spaces import to_env_action
 from ..core.transition import Rollout, Transition
-from ..envs.contract import Env, random_levels, require_one_agent
+from ..envs.contract import Env, random_levels
 from rlnb.experience.collector import (
     LONGEST_EPISODE,
     Actors,
@@ -325,7 +325,6 @@ class CompiledCollector:
         max_steps: int,
         frames: bool,
     ) -> list[Recording]:
-        require_one_agent(self.env, "A trajectory")
         with current_code():  # Any state can be rendered later, so `frames` changes nothing.
             return first_episodes(_pieces(self.env, policy, listed, mode, seed), max_steps)
 

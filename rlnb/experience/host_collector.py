@@ -24,7 +24,14 @@ from ..core.spaces import Spaces, to_env_action, zeros
 from ..core.transition import Rollout, Transition
 from ..envs.adapters.host import HostEnv, require_sound
 from ..envs.contract import require_levels
-from .collector import Actors, Episodes, cut_short, new_actors, require_ending
+from rlnb.experience.collector import (
+    Actors,
+    Episodes,
+    as_teams,
+    cut_short,
+    new_actors,
+    require_ending,
+)
 from rlnb.experience.contract import (
     PIECE,
     EpisodeList,
@@ -45,17 +52,19 @@ from ..utils.trees import concatenate, take
 MOST_ROWS = 16
 
 # %% ../../nbs/api/experience/host_collector.ipynb #b3f8f45c
-def _placeholders(spaces: Spaces, policy: Policy, rows: int) -> Actors:
+def _placeholders(spaces: Spaces, policy: Policy, envs: int, outcomes: tuple[str, ...]) -> Actors:
     """Actors of the right shapes, for episodes that have yet to begin."""
+    rows = envs * spaces.agents
     mask = all_legal(spaces.action, rows) if policy.learner.mask_actions and spaces.masked else None
-    return new_actors(policy, None, zeros(spaces.observation, rows), mask=mask)
+    actors = new_actors(policy, None, zeros(spaces.observation, rows), mask=mask)
+    return actors if spaces.agents == 1 else as_teams(actors, spaces.agents, outcomes)
 
 
 def _pieces(
     stepper: Stepper, policy: Policy, key: jax.Array, queue: LevelQueue, mode: Mode, task: Any
 ) -> Iterator[tuple[Transition, Episodes]]:
     """Starts on `queue`, and plays on for as long as the caller asks. The rows are padded."""
-    actors = _placeholders(stepper.spaces, policy, padded_size(stepper.count))
+    actors = _placeholders(stepper.spaces, policy, padded_size(stepper.envs), stepper.outcomes)
     stepper.turn[:], restart = 0, True
     while True:
         key, piece_key = jax.random.split(key)
@@ -117,7 +126,7 @@ class HostCollector:
         """Placeholders, since the episodes begin with the first rollout."""
         if (count := queue.index.shape[1]) > (most := self.env.facts.most_instances):
             raise ValueError(f"num_envs must be at most {most:,} on {self.env!r}, not {count:,}.")
-        return _placeholders(self.env.spaces, policy, count)
+        return _placeholders(self.env.spaces, policy, count, self.outcomes)
 
     def _stepper_for(self, actors: Actors, any_level: bool = False) -> Stepper:
         if self._training is None or self._lengths is not actors.episode_length:
@@ -190,6 +199,8 @@ class HostCollector:
                         require_ending(self.env, episodes.episode_length.max())
         results: Episodes = concatenate(found)
         results = take(results, np.argsort(results.label))
+        if (own := results.agents) is not None:
+            return Episodes.of_team(own.replace(success=_known(own.success)))
         return results.replace(success=_known(results.success))
 
     def count_wins(self, policy: Policy, key: jax.Array, levels: Any, steps: int) -> Outcomes:
@@ -204,7 +215,8 @@ class HostCollector:
                     stepper, policy, jax.random.fold_in(key, first), queue, "sample", -1
                 )
                 counts, sums = np.zeros(width, np.int32), np.zeros(width)
-                totals = Outcomes(counts, counts, sums, sums)
+                wins = counts if stepper.agents == 1 else counts[:, None].repeat(stepper.agents, 1)
+                totals = Outcomes(wins, counts, sums, sums)
                 for done in range(0, steps, PIECE):
                     piece: Any = take(next(played)[1], np.s_[: steps - done, :width])
                     for time in np.flatnonzero(piece.ended.any(1)):

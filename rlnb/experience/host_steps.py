@@ -16,6 +16,7 @@ import numpy as np
 from flax import struct
 
 from ..compiling.programs import Bound, compiled
+from ..core.agents import merge_agents, split_agents
 from ..core.learner import Decision, Learner, Mode, Percept
 from ..core.masks import all_legal, as_mask, mask_fault, observed_mask, or_any, refuse_fault
 from ..core.observations import as_batch
@@ -29,6 +30,7 @@ from .backlog import Backlog
 from rlnb.experience.collector import (
     Actors,
     Episodes,
+    as_teams,
     record,
     refuse_misnamed_mask,
     refuse_unused_mask,
@@ -92,18 +94,26 @@ def as_rollout(
 ) -> tuple[Actors, Rollout, Episodes]:
     """The actors after `steps`, their rollout, and the totals of their episodes."""
     task, space = first.task, first.spaces.action
+    agents = 1 if actors.active is None else actors.active.shape[1]
+
+    def by_env(tree: Any) -> Any:
+        return tree if agents == 1 else split_agents(tree, agents)
 
     def renew(actors: Actors, due: jax.Array, obs: Any, mask: Any, label: jax.Array) -> Actors:
         zeros = jnp.zeros(len(due), jnp.float32)
         percept = Percept(obs, jnp.ones_like(due), zeros, task, mask)
-        return select(due, Actors(None, percept, blank_memory, zeros, 0 * label, label), actors)
+        new = Actors(None, percept, blank_memory, zeros, 0 * label, label)
+        new = new if actors.results is None else as_teams(new, agents, tuple(actors.results))
+        return select(due[::agents], new, actors)
 
     def step(actors: Actors, x: HostSteps) -> tuple[Actors, Any]:
         outcomes = tuple(x.step.info or ())
-        actors, made, episodes = record(space, actors, x.decision, x.step, outcomes, x.next_mask)
-        return renew(actors, episodes.ended, x.obs, x.mask, x.label), (made, episodes)
+        decision, result, mask = by_env((x.decision, x.step, x.next_mask))
+        actors, made, episodes = record(space, actors, decision, result, outcomes, mask)
+        due = episodes.ended.repeat(agents)
+        return renew(actors, due, x.obs, x.mask, x.label), (made, episodes)
 
-    actors = actors.replace(percept=actors.percept.replace(task=task))
+    actors = actors.replace(percept=actors.percept.replace(task=by_env(task)))
     actors = renew(actors, first.due, first.obs, first.mask, first.label)
     after, (transitions, episodes) = jax.lax.scan(step, actors, steps)
     return after, Rollout(transitions, actors.memory), episodes
@@ -145,7 +155,8 @@ def _checked_batch(space: Any, values: Any, unused: Any) -> np.ndarray:
 class Stepper:
     """A new simulator of `count` rows, and its episodes in progress. The caller closes it.
 
-    With `any_level`, an environment whose seeds are costly gets only its first.
+    With `any_level`, an environment whose seeds are costly gets only its first. Several agents have
+    a row each, so `count` environments then make more rows.
 
     Attributes:
         turn: How many episodes each row has begun on the present queue.
@@ -164,11 +175,13 @@ class Stepper:
         any_level: bool = False,
     ) -> None:
         require_sound(env)
-        self.env, self.spaces, self.count, self.outcomes = env, env.spaces, count, outcomes
+        self.env, self.spaces, self.outcomes = env, env.spaces, outcomes
         self.simulator = env.open_simulator(count, min(workers, count), drawing)
+        self.frames: list[list[np.ndarray]] | None = [[] for _ in range(count)] if drawing else None
+        self.envs, self.agents = count, env.num_agents
+        self.count = count = count * self.agents
         self._close = weakref.finalize(self, self.simulator.close)
         self.turn, self.reports_success = np.zeros(count, np.int32), False
-        self.frames: list[list[np.ndarray]] | None = [[] for _ in range(count)] if drawing else None
         self.bindings = Bindings()
         self._seeds_once, self._begun = any_level and env.facts.costly_seeds, False
         self._masking, self._read = False, Reader()
@@ -198,9 +211,13 @@ class Stepper:
         """`length` steps. Any rows of `actors` beyond the simulator's repeat its last."""
         training = policy.learner if mode == "explore" else None
         bits = self.bindings.bind(_key_bits, length, training)(key)
-        queue, self._task = jax.tree.map(np.asarray, queue), np.full(self.count, task, np.int32)
-        width, due = len(actors.label), np.full(self.count, restart, bool) | (not self._begun)
-        self._padding = np.arange(width).clip(max=self.count - 1) if width > self.count else None
+        queue, agents = jax.tree.map(np.asarray, queue), self.agents
+        self._task = np.full(self.envs, task, np.int32).repeat(agents)
+        due = np.full(self.envs, restart, bool).repeat(agents) | (not self._begun)
+        self._padding = None
+        if (width := len(actors.label)) > self.envs:
+            rows = np.arange(self.count).reshape(-1, agents)
+            self._padding = rows[np.arange(width).clip(max=self.envs - 1)].ravel()
         self._choose_masks(policy)
         if due.any():
             self._renew(due, queue)
@@ -211,7 +228,7 @@ class Stepper:
         self._begun = True
         lags = self.simulator.facts.resets == "next step"
         if due.any() or not lags:  # Otherwise the simulator is ahead of the actors.
-            self._memory = actors.memory
+            self._memory = actors.memory if agents == 1 else merge_agents(actors.memory)
         steps = (self._play_ahead if lags else self._play)(policy, np.asarray(bits), queue, mode)
         if mode == "explore" and policy.learner.has_q_values:
             self._require_last_masks(steps.step)
@@ -239,6 +256,8 @@ class Stepper:
             # Training bootstraps from the last observation of a truncated episode.
             obs, mask = last = self._observed(terminated if mode == "explore" else ended)
             self._draw()
+            if self.agents > 1:
+                ended = ended.reshape(-1, self.agents).all(1).repeat(self.agents)
             if ended.any():
                 self._renew(ended, queue)
                 obs, mask = self._observed()
@@ -283,7 +302,7 @@ class Stepper:
     def _renew(self, due: np.ndarray, queue: LevelQueue) -> None:
         """Starts the rows that are `due` on their next level."""
         rows = np.flatnonzero(due).tolist()
-        places = queue.index[self.turn[rows] % len(queue.index), rows]
+        places = queue.index[self.turn[rows] % len(queue.index), np.array(rows) // self.agents]
         seeds = queue.levels[places].tolist()
         unseeded = self._seeds_once and self._begun
         self.simulator.reset(rows, [None] * len(rows) if unseeded else seeds, self._read)
@@ -330,9 +349,9 @@ class Stepper:
 
     def _draw(self) -> None:
         if self.frames is not None:
-            rows = np.flatnonzero(self.turn == 1).tolist()
+            rows = np.flatnonzero(self.turn == 1)[:: self.agents].tolist()
             for row, frame in zip(rows, self.simulator.pictures(rows), strict=True):
-                self.frames[row].append(frame)
+                self.frames[row // self.agents].append(frame)
 
     def _choose_masks(self, policy: Policy) -> None:
         self._masking = bool(policy.learner.mask_actions)

@@ -96,7 +96,8 @@ class Run:
         env: An environment, its name, or a function that makes a Gymnasium environment.
         learner: The algorithm with its options, such as `rlnb.PPO()`.
         curriculum: What chooses the levels. None draws them at random.
-        steps: The budget, in environment steps. Schedules follow it.
+        steps: The budget, in environment steps. Schedules follow it. Several agents act in one
+            step, and the returns that a run reports are then per agent.
         seed: The seed of everything random in training.
         dir: The folder in which the run saves itself.
         data: A `Dataset`, or what `load_dataset` takes. BC and IQL learn from it alone, and by
@@ -369,6 +370,7 @@ class Run:
         env: Env | str | Callable[[], Any] | None = None,
         head: Head = None,
         max_steps: int | None = None,
+        per_agent: bool = False,
     ) -> pd.DataFrame:
         """Plays whole episodes, and returns a row for each. It changes nothing in the run.
 
@@ -380,6 +382,7 @@ class Run:
             env: Another environment to play in.
             head: For a learner with several heads, the one to use: a number, or one for each level.
             max_steps: Cuts an episode after this many steps. By default it is `eval_max_steps`.
+            per_agent: Gives each of several agents a row. By default a row has their means.
         """
         return evaluate(
             self._env_or_own(env),
@@ -391,6 +394,7 @@ class Run:
             head=head,
             outcomes=self._trainer.config.outcomes,
             max_steps=self._trainer.config.eval_max_steps if max_steps is None else max_steps,
+            per_agent=per_agent,
         )
 
     @_suggesting
@@ -566,6 +570,7 @@ class Run:
         seed: int | None = None,
         head: int | None = None,
         max_steps: int | None = None,
+        agent: int = 0,
     ) -> Any:
         """The views that fit the run, as the tabs of one widget.
 
@@ -574,10 +579,18 @@ class Run:
             view: The name of one tab, to open alone.
             greedy, seed, head, max_steps: How episodes are played, as for `rollout`. None leaves
                 the choice to each view.
+            agent: Of several agents, the one that the views follow.
         """
         subject = subject_of(self._trainer)
         return explore(
-            subject, levels, view, greedy=greedy, seed=seed, head=head, max_steps=max_steps
+            subject,
+            levels,
+            view,
+            greedy=greedy,
+            seed=seed,
+            head=head,
+            max_steps=max_steps,
+            agent=agent,
         )
 
     def diagnose(self) -> Advice:

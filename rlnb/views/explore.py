@@ -64,17 +64,19 @@ def explore(
     seed: int | None = None,
     head: int | None = None,
     max_steps: int | None = None,
+    agent: int = 0,
 ) -> Shown:
     """The view named `view`, or with None an `Explorer` that has a tab for each view that fits.
 
     The views open on `levels`, or with None on `usual_levels`. They are given the keywords that
-    are not None, which say how episodes are played, as for `rollout`.
+    are not None, which say how episodes are played, as for `rollout`. Of several agents, they
+    follow the one numbered `agent`.
     """
     subject.policy.check_head(checked("head", head, int | None))
     given = {"greedy": greedy, "seed": seed, "head": head, "max_steps": max_steps}
     options: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
     chosen = usual_levels(subject) if levels is None else as_levels(levels)
-    selection = Selection(subject.env, subject.policies, chosen, **options)
+    selection = Selection(subject.env, subject.policies, chosen, agent=agent, **options)
     subject = dataclasses.replace(subject, levels_given=levels is not None, selection=selection)
     views = views_of(subject, chosen, options)
     if view is None:

@@ -79,7 +79,7 @@ class Instances:
         """The result of "reset", "step" or "render" for each (row, argument).
 
         A reset gives (obs, reading), and a step (obs, reward, terminated, truncated, success,
-        reading). The reading is what `read` found, or None.
+        reading). The reading is what `read` found, or None. Any other `method` is the instance's.
         """
         for row, _ in calls:
             if row not in self._envs:
@@ -87,7 +87,8 @@ class Instances:
                 if any(env.unwrapped is other.unwrapped for other in self._envs.values()):
                     raise ValueError("The function must make a new environment at every call.")
                 self._envs[row] = env
-        return [_METHODS[method](self._envs[row], argument, read) for row, argument in calls]
+        function = _METHODS.get(method) or (lambda env, *given: getattr(env, method)(*given))
+        return [function(self._envs[row], argument, read) for row, argument in calls]
 
     def close(self) -> None:
         """Closes every environment."""

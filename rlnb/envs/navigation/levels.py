@@ -24,7 +24,7 @@ from ...utils.trees import take
 
 # %% ../../../nbs/api/envs/navigation/levels.ipynb #406841c0
 class NavigationLevel(MazeLevel):
-    """A maze whose agent starts at an angle to its `direction`. There may be [several](teams.ipynb)."""
+    """A maze whose agent, or each of several, starts at an angle to its `direction`."""
 
     turn: jax.Array
     """Degrees clockwise."""
@@ -110,7 +110,7 @@ def _team(block: Rows, source: str) -> NavigationLevel:
         turn = _turn([(number, found[6])] if found[6] else [], source)
         robots.append((start, ARROWS.index(found[3].lower()), goal, turn))
     *whole, turns = zip(*robots, strict=True)
-    arrays: Any = walls, *map(np.int32, [*whole, walls.shape]), np.float32(turns)
+    arrays: Any = walls, *(np.array(x, "i4") for x in [*whole, walls.shape]), np.array(turns, "f4")
     return NavigationLevel(*arrays)
 
 

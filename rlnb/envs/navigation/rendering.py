@@ -41,7 +41,7 @@ def draw_course(
         places = (origin + np.asarray(offsets) + 1.5 + 1.5j) * tile
         return [(z.real, z.imag) for z in places.tolist()]
 
-    centres, goals = (np.reshape(x, (-1, 2)) @ [1j, 1] for x in (position, level.goal))
+    centres, goals = (np.array(x, float, ndmin=2) @ [1j, 1] for x in (position, level.goal))
     facings = np.exp(1j * np.array(heading, float, ndmin=1))
     beams = np.asarray(ranges, float) * facings[0] * np.exp(1j * np.asarray(angles))
     start, *ends = pixels(centres[0], [0, *beams])

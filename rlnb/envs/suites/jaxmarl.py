@@ -30,7 +30,8 @@ _ADVICE = {
 def _action_space(space: Any) -> Any:
     if hasattr(space, "n"):
         return gym.Discrete(int(space.n))
-    return gym.Box(*(np.full(space.shape, x, np.float32) for x in (space.low, space.high)))
+    low, high = (np.full(space.shape, x, np.float32) for x in (space.low, space.high))
+    return gym.Box(low, high)
 
 
 def _made(name: str, arguments: dict[str, Any]) -> Any:
@@ -118,7 +119,7 @@ class JaxMARL(Suite):
         return flags
 
     def global_state(self, state: Any) -> jax.Array:
-        return jnp.float32(self.inner.get_world_state(state))
+        return jnp.asarray(self.inner.get_world_state(state), jnp.float32)
 
 
 ADAPTERS = {"jaxmarl": JaxMARL.named}

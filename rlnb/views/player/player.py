@@ -186,12 +186,13 @@ class Player:
         self.clips, self._lists_surprises = clips, lists_surprises
 
     def _titles(self) -> list[str]:
-        names = [row[0].episode.level for row in self.clips]
+        names = [(row[0].episode.level, row[0].episode.agent) for row in self.clips]
         return [
-            "level " * name.isdigit()
-            + name
-            + f", episode {names[:n].count(name)}" * (names.count(name) > 1)
-            for n, name in enumerate(names)
+            "level " * level.isdigit()
+            + level
+            + f", episode {names[:n].count(names[n])}" * (names.count(names[n]) > 1)
+            + f", agent {agent}" * (agent is not None)
+            for n, (level, agent) in enumerate(names)
         ]
 
     def _moments(self) -> list[Any]:
@@ -280,16 +281,17 @@ def play(
 
     With no `levels` it plays four random ones, or one if frames are costly. The keywords are those
     of `rollout`, and episodes are cut after 500 steps by default, or the levels' own time limit.
+    Where several agents act at once, the menu has each episode as each of them saw it.
     """
     if episodes is None:
-        episodes = 4 if levels is None and not env.costly_frames else 1
-    count_episodes(levels, episodes, MOST_SHOWN, "A player")
+        episodes = 4 if levels is None and not env.costly_frames and env.num_agents == 1 else 1
+    count_episodes(levels, episodes, max(1, MOST_SHOWN // env.num_agents), "A player")
     max_steps = long_enough(500, levels) if max_steps is None else max_steps
     traced = partial(
         trace, episodes=episodes, greedy=greedy, seed=seed, head=head, max_steps=max_steps
     )
     columns = [
-        [Clip(env, policy, episode, label) for episode in traced(env, policy, levels)]
+        [Clip(env, policy, episode, label) for episode in traced(env, policy, levels, agent=None)]
         for label, policy in agents
     ]
     return Player(list(zip(*columns, strict=True)))

@@ -322,6 +322,8 @@ def plot_choice(env: Env, policy: Policy, episode: Trajectory, step: int, ax: An
 def ending(episode: Trajectory) -> str:
     """How an episode ended, in a word or two, such as "timed out" or "failed (crashed)"."""
     steps, success = episode.steps, episode.success
+    if steps.active is not None:
+        return ", ".join(f"{n}: {ending(x)}" for n, x in enumerate(episode.agents))
     if success or not steps.ended[-1]:
         return "success" if success else "cut short"
     if not steps.terminated[-1]:  # In a task with no goal, that may be the best ending.

@@ -349,7 +349,11 @@ class Editor(Controlled):
 
 # %% ../../../nbs/api/views/widgets/editor.ipynb #d2bdbb7c
 @register_view(
-    "editor", fits=lambda x: isinstance(innermost(x.env), Maze | GridWorld | Navigation), order=20
+    "editor",
+    fits=lambda x: (
+        isinstance(innermost(x.env), Maze | GridWorld | Navigation) and x.env.num_agents == 1
+    ),
+    order=20,
 )
 def _tab(subject: Subject, levels: LevelSet, **options: Any) -> Editor:
     return Editor(subject.selection)

@@ -41,6 +41,7 @@ class Selection(Shared):
         env: The environment that plays the episodes.
         policies: The agent, or by saved step a function that reads it.
         levels: Those in the menu at first.
+        agent: Of several agents that act at once, the one whose episodes these are.
         seed, options: As for `rollout`: `greedy`, `head` and `max_steps`.
 
     Example:
@@ -48,13 +49,20 @@ class Selection(Shared):
     """
 
     def __init__(
-        self, env: Env, policies: Policy | Policies, levels: LevelSet, seed: int = 0, **options: Any
+        self,
+        env: Env,
+        policies: Policy | Policies,
+        levels: LevelSet,
+        seed: int = 0,
+        agent: int = 0,
+        **options: Any,
     ) -> None:
         self.env, self.levels, self.options = env, levels, options
         self.policies: Policies = (
             {0: lambda: policies} if isinstance(policies, Policy) else policies
         )
         self.seed: int = checked("seed", seed, int, low=0)
+        self.agent: int = checked("agent", agent, int, low=0, high=env.num_agents - 1)
         self._compiled = collector_for(env).traceable
         size = sum(math.prod(x.shape) for x in parts_of(env.observation_space))
         self.cheap = self._compiled and not env.costly_frames and size <= 2048
@@ -81,7 +89,8 @@ class Selection(Shared):
 
     def _play(self, level: LevelSet, batch: int, saved_step: int) -> list[Trace]:
         given: Any = self.options | {"episodes": self._width(level), "max_steps": self.limit(level)}
-        return trace(self.env, self.policies[saved_step](), level, seed=self.seed + batch, **given)
+        given |= {"seed": self.seed + batch, "agent": self.agent}
+        return trace(self.env, self.policies[saved_step](), level, **given)
 
     def play(self, level: LevelSet, number: int, saved_step: int | None = None) -> Trace:
         """An episode on a set of one level, by default with the selected agent."""

@@ -224,6 +224,6 @@ class WhatIf(EpisodeView):
         return player
 
 
-@register_view("what if", order=85)
+@register_view("what if", fits=lambda subject: subject.env.num_agents == 1, order=85)
 def _tab(subject: Subject, levels: LevelSet, **options: Any) -> WhatIf:
     return WhatIf(subject.selection)
