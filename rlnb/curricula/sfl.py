@@ -219,6 +219,12 @@ def refresh_buffer(
             f"No level finished an episode within score_steps={sfl.score_steps}, so SFL "
             "cannot rank them. Raise score_steps, or give the environment a time limit."
         )
+    by_spread = outcomes.wins is None and not callable(sfl.score)
+    if by_spread and not state.refreshes and outcomes.episodes.max() < 2:
+        raise ValueError(
+            f"No level finished two episodes within score_steps={sfl.score_steps}, so no returns "
+            f"have a spread for SFL to rank. Use score_steps={3 * sfl.score_steps}."
+        )
     metrics = summarize("sampled", take(outcomes, slice(sample))) | {"unknown_levels": unknown}
     held, after = jax.device_get(state.levels), None
     metrics |= dict.fromkeys(_means(outcomes, "after"), np.nan)
@@ -255,7 +261,7 @@ class _SFLOptions(Uniform):
         low=1,
         high=2**31 - 1,
         doc="The steps for which a full evaluation plays a level. Allow for several lost episodes. "
-        "If unset and under the time limit, it is three times that.",
+        "If unset and under the time limit, it is three times that, and with returns never less.",
     )
     score_epsilon: float = option(
         default=0.0,
@@ -378,7 +384,8 @@ class _SFLOptions(Uniform):
             sfl = sfl.with_defaults(score="return")
         if sfl.score == "return" and self.num_levels == _SFLOptions.num_levels:  # With no screen.
             sfl = sfl.with_defaults(num_levels=4 * self.buffer_size)
-        if (longest := env.longest_episode() or 0) > self.score_steps:
+        longest = env.longest_episode() or 0
+        if longest * (3 if sfl.score == "return" else 1) > self.score_steps:
             sfl = sfl.with_defaults(score_steps=3 * longest)
         if isinstance(env.spaces.action, gym.Discrete) and self._lacks_chance(env, learner):
             sfl = sfl.with_defaults(score_epsilon=0.05)
