@@ -12,7 +12,7 @@ import lazy_loader
 
 from .utils.versions import require_matching_flax
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 require_matching_flax()
 

@@ -94,8 +94,8 @@ def test_a_value_that_is_deleted_from_the_script_is_not_kept(new_defaults, tmp_p
     with pytest.raises(rlnb.CheckpointError, match=r"learner\.gamma: saved 0\.5, given 0\.99"):
         rlnb.Run(COIN, rlnb.PPO(**SMALL), steps=8, dir=tmp_path)
     new_defaults(rlnb.PPO, epochs=9)
-    assert rlnb.Run(COIN, rlnb.PPO(**SMALL, gamma=0.5), steps=8, dir=tmp_path).learner.epochs == 4
-    assert "keeps its saved learner.epochs=4." in capsys.readouterr().out
+    assert rlnb.Run(COIN, rlnb.PPO(**SMALL, gamma=0.5), steps=8, dir=tmp_path).learner.epochs == 8
+    assert "keeps its saved learner.epochs=8." in capsys.readouterr().out
 
 
 def test_an_extended_sweep_resumes_and_a_new_seed_is_like_its_own_setting(tmp_path, capsys):
@@ -133,7 +133,7 @@ def test_a_subclass_keeps_inherited_values_and_gets_the_old_value_of_a_new_optio
 ):
     rlnb.Run(COIN, Own(**SMALL), steps=8, dir=tmp_path).save()
     edit(newest(tmp_path), "settings.learner.options.aux_coef", GONE)
-    expected = Own(**SMALL)
+    expected = Own(**SMALL).fitted(COIN.spaces)
     new_defaults(Own, gamma=0.5, aux_coef=3.0)
     assert rlnb.Run(COIN, Own(**SMALL), steps=8, dir=tmp_path).learner == expected
     assert rlnb.load(tmp_path, learner=Own(**SMALL)).learner == expected

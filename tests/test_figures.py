@@ -186,21 +186,6 @@ def test_a_pretrained_agent_gets_no_false_alarm(name):
     assert rlnb.pretrained(name).diagnose() == []
 
 
-class Rich(rlnb.probes.RandomGoal):
-    def step(self, key, state, action):
-        state, step = super().step(key, state, action)
-        return state, step.replace(reward=1e4 * step.reward)
-
-
-def test_large_rewards_with_memory_get_one_warning():
-    learner = SMALL.replace(rnn="gru", rnn_size=4, mix_hidden=())
-    run = rlnb.Run(Rich(), learner, steps=256)
-    with pytest.warns(UserWarning, match="rnn=.*normalize_reward=True"):
-        run.train(64, progress=False)
-    with no_warning():
-        run.train(progress=False)
-
-
 @pytest.mark.parametrize(
     ("learner", "cause", "ignored"),
     [

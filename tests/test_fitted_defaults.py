@@ -125,7 +125,7 @@ def test_a_presets_values_follow_its_overrides():
 @pytest.mark.integration
 def test_the_scaling_guides_curricula_fit_its_preset():
     base, grid = rlnb.preset("cartpole-ppo"), {"curriculum": [None, rlnb.SFL(), rlnb.PLR()]}
-    study = rlnb.sweep(base.env, base.learner, steps=40_000, seeds=1, grid=grid, until=0)
+    study = rlnb.sweep(base.env, base.learner, steps=100_000, seeds=1, grid=grid, until=0)
     assert [run.learner.rollout_steps for run in study.runs] == [64, 64, 512]
 
 

@@ -22,8 +22,10 @@ integration, slow = pytest.mark.integration, pytest.mark.slow
 LEGAL = np.array([[1, 1, 0], [0, 1, 1], [0, 0, 0]], np.int8)
 REWARD = np.float32([[0.0, 0.5, 9.0], [9.0, 1.0, 0.0], [0, 0, 0]])
 SIZE = {"num_envs": 4, "rollout_steps": 8, "hidden": (16,), "gamma": 0.5}
-PPO = rlnb.PPO(**SIZE, epochs=1, minibatches=1)
-DQN = rlnb.DQN(**SIZE, learning_starts=128, buffer_size=512, minibatch_size=32, lr=0.01)
+PPO = rlnb.PPO(**SIZE, epochs=1, minibatches=1, layer_norm=False)
+DQN = rlnb.DQN(
+    **SIZE, layer_norm=False, learning_starts=128, buffer_size=512, minibatch_size=32, lr=0.01
+)
 PQN = rlnb.PQN(**SIZE, epochs=2, minibatches=1, lr=0.01, normalize_reward=False)
 
 

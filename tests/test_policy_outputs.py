@@ -328,7 +328,7 @@ def test_with_the_last_action_and_reward_an_agent_finds_the_arm_that_pays(path, 
 @pytest.mark.integration
 def test_target_kl_stops_an_update_and_changes_nothing_until_then():
     def trained(**options):
-        learner = rlnb.PPO(**SMALL, hidden=(), minibatches=1, **options)
+        learner = rlnb.PPO(**SMALL, hidden=(), minibatches=1, **{"epochs": 4} | options)
         return rlnb.Run(probes.RandomGoal(), learner, steps=1).train(progress=False)
 
     tight, loose, one = trained(target_kl=1e-7), trained(target_kl=9), trained(epochs=1)

@@ -53,6 +53,7 @@ def _classes_in(learner: Learner, name: str = "learner") -> Iterator[tuple[str, 
 def _saved_classes(settings: Mapping[str, Any]) -> list[tuple[str, type[Learner]]]:
     """Likewise without the code. A class of the user's may be derived from any built-in one."""
     known = [x for x in built_ins().values() if isinstance(x, type) and issubclass(x, Learner)]
+    known = [x for x in known if settings.get("data") or not x.offline]
     names = [name.removesuffix(".num_envs") for name in settings if name.endswith(".num_envs")]
     return [
         (name, cls)

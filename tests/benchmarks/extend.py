@@ -1,4 +1,4 @@
-"""What `run.extend` costs a finished agent, beside a rate that jumps to the new budget's line.
+"""What `run.extend` costs a finished agent.
 
     python tests/benchmarks/extend.py [--seeds 5] [--save]
 
@@ -19,16 +19,16 @@ def measure(env: str, learner: object, steps: int, seed: int) -> dict:
 
     tests = {"eval_every": steps // 50, "eval_random_levels": 32, "eval_episodes": 1}
     parent = rlnb.Run(env, learner, steps=steps, seed=seed, **tests).train(progress=False)
-    found = {}
-    for way in ("gradual", "jump"):
-        run = parent.branch().extend(steps)
-        if way == "jump":
-            run._trainer.run_state = run._trainer.run_state.after(lead=0.0)
-        curve = run.train(progress=False).metrics.set_index("step")["eval/random/episode_return"]
-        found["before"], later = curve[parent.step], curve.loc[parent.step + 1 :].dropna()
-        found[f"{way}_early_low"] = later.loc[: parent.step + steps // 10].min()
-        found |= {f"{way}_low": later.min(), f"{way}_last": later.iloc[-1]}
-    return found
+    run = parent.branch().extend(steps).train(progress=False)
+    curve = run.metrics.set_index("step")["eval/random/episode_return"]
+    later = curve.loc[parent.step + 1 :].dropna()
+    early = later.loc[: parent.step + steps // 10].min()
+    return {
+        "before": curve[parent.step],
+        "early_low": early,
+        "low": later.min(),
+        "last": later.iloc[-1],
+    }
 
 
 def main() -> None:
