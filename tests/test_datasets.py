@@ -13,7 +13,9 @@ from gymnasium import spaces as gym
 from helpers import assert_close_runs, assert_same_run
 
 import rlnb
+from rlnb.core.spaces import Spaces
 from rlnb.experience.recorded import Episode
+from rlnb.runs.building import fitted_parts
 from rlnb.storage.directory import Folder
 
 GOAL, TARGET = rlnb.probes.RandomGoal(), rlnb.probes.ContinuousTarget()
@@ -150,6 +152,7 @@ def test_a_recording_follows_the_environment_and_not_the_levels_of_evaluation():
     ("change", "message"),
     [
         ({"a": [3, 3, 0.5]}, "Episode second .* 0.5 at step 0, outside Box"),
+        ({"x": [0, 255, 0]}, "Episode first .* 255.0 at step 1, far outside Box"),
         ({"r": [0, None, 0]}, "Episode first .* rewards have nan at step 1"),
         ({"x": pd.array([0, 0, None], "Int64")}, "Episode second .* observations have nan"),
         ({"done": ["no", "yes", "yes"]}, "terminations must be numbers"),
@@ -162,6 +165,68 @@ def test_a_faulty_log_is_refused(change, message):
     names = {"observations": "x", "actions": "a", "rewards": "r", "terminations": "done"}
     with pytest.raises(ValueError, match=message):
         rlnb.Dataset.from_arrays(TARGET, pd.DataFrame(log | change), **names, episodes="id")
+
+
+class Walk(rlnb.Env):
+    """Two steps, which pay 4 each and end beyond the last category."""
+
+    observation_space, action_space = gym.Discrete(2), gym.Discrete(2)
+
+    def sample_level(self, key):
+        return jnp.int32(0)
+
+    def reset(self, key, level):
+        return level, level
+
+    def step(self, key, state, action):
+        return state + 1, rlnb.Step(state + 1, 4.0, terminated=state == 1)
+
+
+def test_the_observation_after_a_termination_may_be_in_no_category():
+    (episode,) = rlnb.record(Walk(), lambda obs: 0, 1)
+    assert episode.observations.tolist() == [0, 1, 2]
+    cut = episode._replace(terminations=[0, 0], truncations=[0, 1])
+    with pytest.raises(ValueError, match="have 2 at step 2"):
+        rlnb.Dataset(Walk(), [cut])
+
+
+def one_step_in(space, observations):
+    spaces = Spaces(space, gym.Discrete(2))
+    return rlnb.Dataset(spaces, [Episode(observations, [0], [0], [1], [0])])
+
+
+def test_bytes_do_not_fit_floats_of_the_same_shape():
+    kinds = np.uint8, np.float32, np.float64
+    pixels, single, double = (one_step_in(gym.Box(0, 255, (1,), x), [[0], [9]]) for x in kinds)
+    assert len(single + double) == 2
+    with pytest.raises(ValueError, match="the environment has"):
+        pixels.require_fit(single.spaces)
+
+
+def test_nothing_is_saved_over_other_files_or_that_cannot_be_read(minari, tmp_path, wins):
+    data = one_step_in(gym.Dict({"arm/joint": gym.Discrete(2)}), {"arm/joint": [0, 1]})
+    with pytest.raises(ValueError, match=r"Rename .*arm/joint"):
+        data.save(tmp_path / "arm")
+    (tmp_path / "data").mkdir()
+    with pytest.raises(FileExistsError):
+        wins.save(tmp_path)
+
+
+def test_a_second_warm_start_keeps_the_rates_of_the_first():
+    once = rlnb.SAC().with_head_start(data=False, weights=True)
+    twice = once.with_head_start(data=False, weights=True)
+    assert (twice.lr, twice.value_lr) == (once.lr, once.value_lr) == (1e-3 / 10, 1e-3)
+
+
+def test_without_a_critic_warmup_the_defaults_are_those_of_a_new_run():
+    keywords = {"env": TARGET, "learner": rlnb.SAC(), "curriculum": rlnb.Uniform(), "steps": 1000}
+    plain = fitted_parts(keywords | {"init_from": "weights", "critic_warmup": 0})
+    assert plain["learner"].options() == fitted_parts(keywords)["learner"].options()
+
+
+def test_a_branch_takes_the_path_of_a_data_set(minari, tmp_path, wins):
+    run = rlnb.Run(GOAL, CLONER, data=wins, steps=3200)
+    assert run.branch(data=wins[:8].save(tmp_path / "few")).settings["data"] == wins[:8].name
 
 
 def test_parts_that_cannot_use_the_data_are_refused(wins):
@@ -279,10 +344,13 @@ def test_a_clone_remembers_and_ppo_takes_over_its_memory():
 @integration
 @pytest.mark.parametrize("learner", [CLONER, rlnb.IQL(hidden=(8,), num_envs=32)], ids=repr)
 def test_other_units_give_the_same_weights(learner):
+    class Unbounded(rlnb.probes.ContinuousTarget):
+        observation_space = gym.Box(-np.inf, np.inf, (1,))
+
     def weights(scale, reward_scale):
         x = np.random.default_rng(0).random((3, 50))
         log = {"observations": scale * x[0], "actions": 2 + x[1], "rewards": reward_scale * x[2]}
-        data = rlnb.Dataset.from_arrays(TARGET, **log, terminations=np.arange(50) % 5 == 4)
+        data = rlnb.Dataset.from_arrays(Unbounded(), **log, terminations=np.arange(50) % 5 == 4)
         return trained(TARGET, learner, data=data, steps=640).policy.params
 
     assert equal(weights(1, 1), weights(2.0**10, 2.0**-20))

@@ -19,7 +19,7 @@ from .minari_format import read_minari, write_minari
 from .showing import dataset_html, dataset_player
 from ..envs.catalog import as_env
 from ..envs.contract import Env
-from ..experience.recorded import Episode, Recorded, from_env_action, naming_episode
+from ..experience.recorded import Episode, Recorded, naming_episode, require_units
 from ..utils.files import PathLike
 from ..views.player.player import Player
 
@@ -95,7 +95,7 @@ class Dataset(Recorded):
         made = cls(env, found.values(), found)
         for name, episode in zip(found, made.episodes, strict=True):
             with naming_episode(name):
-                from_env_action(env.action_space, episode.actions)  # Refuses other units.
+                require_units(env.spaces, episode)
         return made
 
     @property

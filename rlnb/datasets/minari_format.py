@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import jax
 from gymnasium import spaces as gym
 
 from ..core.observations import readable
@@ -38,8 +39,12 @@ def _minari() -> Any:
 def write_minari(data: Recorded, path: PathLike) -> Path:
     """Writes a new folder, whole or not at all. One that holds the same data is left as it is."""
     minari, path = _minari(), Path(path).expanduser()
+    for where, _ in jax.tree.leaves_with_path(data.episodes[0]):
+        if "/" in (key := jax.tree_util.keystr(where)):
+            raise ValueError(f"Minari could not read back a key with a slash. Rename {key}.")
     if path.exists() and (path.is_file() or any(path.iterdir())):
-        if (path / "data").is_dir() and Recorded(*read_minari(path)).name == data.name:
+        is_data = (path / "data/metadata.json").is_file()
+        if is_data and Recorded(*read_minari(path)).name == data.name:
             return path
         raise FileExistsError(f"{path} holds something else. Delete it, or choose another path.")
     path.parent.mkdir(parents=True, exist_ok=True)

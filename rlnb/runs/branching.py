@@ -20,6 +20,7 @@ from ..core.options import Options
 from ..core.schedules import refuse_annealing_twice
 from ..core.seeds import key_for
 from ..curricula.uniform import Uniform
+from ..datasets.dataset import as_dataset
 from ..envs.catalog import as_env
 from ..experience.tables import DeviceTable, HostTable
 from rlnb.runs.building import (
@@ -57,6 +58,8 @@ def _changed_settings(old: RunConfig, changes: Mapping[str, Any]) -> dict[str, A
         owned[owner][option] = changes[key]
     if "init_from" in (own := owned.pop("run")):
         raise TypeError("A branch goes on from its parent. Give it other weights with params=.")
+    if own.get("data") is not None:
+        own["data"] = as_dataset(own["data"])
     if owned["env"] and not isinstance(parts["env"], Options):
         raise TypeError(f"{parts['env']!r} has no options. Pass another as env=.")
     return settings | own | {name: parts[name].replace(**x) for name, x in owned.items() if x}

@@ -113,6 +113,7 @@ def fitted_parts(keywords: dict[str, Any]) -> dict[str, Any]:
     steps = checked("steps", keywords["steps"], int, low=1, high=MOST_STEPS)
     env, given = keywords["env"], {"curriculum": curriculum, "learner": learner}
     data, weights = (keywords.get(name) is not None for name in ("data", "init_from"))
+    weights &= keywords.get("critic_warmup") != 0
     learner = _fitted_learner(at_peak(learner), env.spaces)
     learner = learner.with_head_start(data=data, weights=weights) if data or weights else learner
     fitted = at_peak(curriculum).fitted(env, learner, steps)

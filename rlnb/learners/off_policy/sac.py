@@ -208,7 +208,11 @@ class SAC(RecurrentLearner):
     def with_head_start(self, *, data: bool, weights: bool) -> Self:
         """From given weights, the critics also keep well ahead of a calm actor."""
         calm = {"temperature": min(self.temperature, 0.01), "tau": max(self.tau, 0.02)}
-        calm |= {} if "lr" in given_options(self) else {"lr": self.lr / 10, "value_lr": self.lr}
+        if "lr" not in given_options(self):  # A learner from a warm start is slowed no further.
+            calm |= {
+                "lr": min(self.lr, type(self).lr / 10),
+                "value_lr": self.initial_rate("critic"),
+            }
         learner = super().with_head_start(data=data, weights=weights)
         return learner.with_defaults(**calm) if weights else learner
 
