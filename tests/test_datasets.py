@@ -14,6 +14,7 @@ from helpers import assert_close_runs, assert_same_run
 
 import rlnb
 from rlnb.core.spaces import Spaces
+from rlnb.experience.data_collector import shaped
 from rlnb.experience.recorded import Episode
 from rlnb.runs.building import fitted_parts
 from rlnb.storage.directory import Folder
@@ -227,6 +228,45 @@ def test_without_a_critic_warmup_the_defaults_are_those_of_a_new_run():
 def test_a_branch_takes_the_path_of_a_data_set(minari, tmp_path, wins):
     run = rlnb.Run(GOAL, CLONER, data=wins, steps=3200)
     assert run.branch(data=wins[:8].save(tmp_path / "few")).settings["data"] == wins[:8].name
+
+
+@integration
+@pytest.mark.parametrize("kind", ["DQN", "IQL"])
+def test_recorded_rewards_are_shaped_once(kind):
+    """Each step's 4 becomes 1, so the two states are worth 1.5 and 1."""
+
+    class Quartered(Walk):
+        def shape_rewards(self, shared, steps):
+            return shared, steps.reward / 4
+
+    data = rlnb.record(Walk(), lambda obs: 0, 1) + rlnb.record(Walk(), lambda obs: 1, 1)
+    sizes = REPLAY | {"n_step": 1} if kind == "DQN" else {"hidden": (8,), "num_envs": 16}
+    learner = getattr(rlnb, kind)(**sizes, gamma=0.5, lr=0.02, final_lr_fraction=0)
+    policy = trained(Quartered(), learner, data=data, steps=20_000).policy
+    assert np.allclose(policy.value(np.arange(2)), [1.5, 1], atol=0.1)
+
+
+def test_shaping_that_needs_info_and_a_branch_with_priorities_refuse_data(wins):
+    class Reading(rlnb.probes.RandomGoal):
+        def shape_rewards(self, shared, steps):
+            return shared, steps.info["bonus"]
+
+    with pytest.raises(ValueError, match="without that shaping"):
+        shaped(Reading(), wins.replay(GOAL.spaces))
+    with pytest.raises(ValueError, match="no priorities"):
+        rlnb.Run(GOAL, rlnb.DQN(**REPLAY, prioritized=True), steps=2000).branch(data=wins)
+
+
+def test_a_played_episode_with_a_nan_does_not_spoil_the_others():
+    class Faulty(Camera):
+        def step(self, action):
+            obs, _, *rest = super().step(action)
+            return obs, np.nan if action == 2 else 0.0, *rest
+
+    (game := rlnb.play(Faulty)).press("3", "Enter")
+    with pytest.raises(ValueError, match="nan"):
+        game.press("2", "3")
+    assert [x.actions.tolist() for x in game.dataset] == [[3]]
 
 
 def test_parts_that_cannot_use_the_data_are_refused(wins):

@@ -165,6 +165,7 @@ class Game(Shown):
         episode = Episode(
             obs, actions, rewards, terminations, truncations, np.array(masks) > 0 if masks else None
         )
+        Dataset(self._env, [episode], [len(self._kept)])  # A NaN must not spoil the other episodes.
         self._kept[self._number] = (
             episode,
             _stacked(states) if states and len(self._kept) < DRAWN else None,

@@ -198,7 +198,8 @@ def _outline(space: Any) -> Any:
     """Each part, but for a Box's bounds and the precision of its floats."""
 
     def one(x: Any) -> str:
-        return repr((x.shape, x.dtype.kind == "f" or x.dtype) if isinstance(x, gym.Box) else x)
+        dtype = "float" if x.dtype.kind == "f" else x.dtype
+        return repr((x.shape, dtype) if isinstance(x, gym.Box) else x)
 
     return map_space(one, space)
 

@@ -76,6 +76,8 @@ class ShapeRewards(Transform):
         return context.env.initial_shared()
 
     def apply(self, state: Any, key: jax.Array, steps: Transition, context: Context) -> Transformed:
+        if context.learner.offline:  # Its data has been shaped.
+            return Transformed(state, steps)
         state, rewards = context.env.shape_rewards(state, steps)
         return Transformed(state, steps.replace(reward=rewards))
 

@@ -105,7 +105,8 @@ class Run:
         init_from: A run, a policy or a run's folder, whose weights and normalisers to start from.
             Another kind of learner's policy, such as a clone's, is distilled if it does not fit.
         critic_warmup: With `init_from`, the steps for which only the critic learns. By default a
-            fifth of the budget, up to 10,000 steps or 20 updates. 0 starts as a new run does.
+            fifth of the budget, up to the longer of 10,000 steps and 20 updates. 0 starts as a
+            new run does.
         trackers: One or several, such as `rlnb.TensorBoard()`.
         callbacks: Functions `callback(run, row)` that can add columns or stop the run.
         devices: The devices that share the environments: a number, "all" or a list.

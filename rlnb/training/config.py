@@ -23,6 +23,7 @@ from ..envs.check import check_shapes
 from ..envs.contract import Env, require_one_agent
 from ..envs.levels import LevelSet
 from ..experience.backends import collector_for
+from ..experience.data_collector import shaped
 from ..experience.recorded import Recorded
 from ..experience.transforms import Transform
 from .update import Components
@@ -147,6 +148,8 @@ class RunConfig(Options):
                 f"{name} cannot learn from data=. BC and IQL can, as can DQN, SAC and XQC while "
                 f"they collect. For a policy gradient, train a clone with BC and pass init_from=."
             )
+        if self.data is not None:  # Refuses options that came from `init_from` or a branch.
+            at_peak(learner).with_head_start(data=True, weights=False)
         if learner.offline and self.data is None:
             raise ValueError(f"{name} learns from recorded episodes, so it needs data=.")
         if learner.offline and (self.bonus or self.workers or self.curriculum.chooses_levels):
@@ -178,7 +181,7 @@ class RunConfig(Options):
         if isinstance(self.data, Recorded):
             spaces = unshifted(self.env.spaces) if self.unshifted_actions else self.env.spaces
             steps = self.data.replay(spaces, self.learner.mask_actions and spaces.masked)
-            parts = parts.replace(data=steps, data_name=self.data.name)
+            parts = parts.replace(data=shaped(self.env, steps), data_name=self.data.name)
         return parts.replace(legacy_images=self.legacy_images, lagged_refresh=self.lagged_refresh)
 
     @cached_property
