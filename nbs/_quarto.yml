@@ -33,6 +33,7 @@ website:
           - tutorials/5_driving.ipynb
           - tutorials/6_denoising.ipynb
           - tutorials/12_demonstrations.ipynb
+          - tutorials/15_several_agents.ipynb
           - tutorials/7_comparing.ipynb
           - tutorials/8_own_curriculum.ipynb
           - tutorials/9_research_loop.ipynb

@@ -270,6 +270,9 @@ def test_accel_scores_each_level():
     accel = rlnb.ACCEL(buffer_size=8, score="pvl")
     run = rlnb.Run(Coins(), rlnb.A2C(**SMALL), accel, steps=2000).train(progress=False)
     assert (run.metrics.unknown_share == 0).all() and run.metrics.replayed.max() == 1
+    levels = rlnb.LevelSet(run.env, jnp.array([[0.5, 0.5], [0, 1]]))
+    scores = rlnb.level_scores(run.env, run.policy, levels, steps=400)
+    assert np.allclose(scores.learnability, [0.5, 0], atol=0.02) and scores.maxmc.notna().all()
     assert (run.buffer.best_return <= np.ceil(run.buffer_levels.arrays).mean(1)).all()
 
 
@@ -309,6 +312,16 @@ def test_the_views_and_the_export_follow_one_agent(tmp_path):
     chosen = run.explore(agent=1).selection.episode
     assert chosen.agent == 1 and chosen.steps.obs.shape == (len(chosen), 9)
     assert run.video().frames.ndim == 4
+    for view in "episode", "failures", "why":
+        assert run.explore(env.sample_levels(1), view, agent=1).figure.axes
+    text = "env: Navigation\nrobot: 0,0 > 0,2\nrobot: 0,2 < 1,0\n...\n..."
+    (file := tmp_path / "a.txt").write_text(text)
+    editor = run.explore(file, "editor", agent=1)
+    editor.stroke([(1, 0), (1, 1)])  # No wall is drawn on a goal.
+    editor["tool"].value = "agent"
+    editor.stroke([(0, 0), (0, 1)])
+    editor.stroke([(0, 1), (0, 2)])  # Nor does one robot take another's place.
+    assert editor.trial.rows == ["..g", "G#."] and editor.trial.others == [[0, 1, 0]]
     session = pytest.importorskip("onnxruntime").InferenceSession(run.policy.export(tmp_path / "a"))
     (actions,) = session.run(None, {"obs": chosen.steps.obs})
     assert np.array_equal(actions, run.policy.act(chosen.steps.obs)[0])

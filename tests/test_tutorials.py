@@ -67,6 +67,9 @@ assert Path("acrobot.pdf").read_bytes().startswith(b"%PDF") and len(comparison.s
     "12_demonstrations": """
 means = table["mean"]
 assert means["PPO from the clone"] > max(means["teacher"], means["clone"]), table""",
+    "15_several_agents": """
+assert abs(alike.evaluate(episodes=2000).success.mean() - 6 / 27) < 0.04
+assert sorted(each.door) == [0, 1, 2] and each.success.all() and rooms.env.robots == 2""",
     "13_xland": """
 assert run.env == env and results.after.mean() > 2 * results.before.mean()
 assert shares.buffer["put it beside another"] < shares.random["put it beside another"] / 2""",

@@ -187,7 +187,7 @@ class Evidence:
         levels = self.levels and self.levels[:16]
         each = 16 // len(levels or "1")
         episodes = rollout(*self._player(spread), levels, episodes=each, max_steps=64)
-        steps: Transition = concatenate([episode.steps for episode in episodes])
+        steps: Transition = concatenate([x.steps for episode in episodes for x in episode.agents])
         return steps
 
     @cached_property

@@ -19,6 +19,7 @@ from ..evaluation import MOST_EPISODES, Levels, count_episodes, evaluate
 from ..evidence import Evidence, Finding, mean_of, register_diagnosis
 from ...compiling.programs import compiled
 from ...compiling.redefinition import current_code
+from ...core.agents import as_rows, split_agents
 from ...core.options import checked
 from ...core.policy import Policy
 from ...core.seeds import key_for
@@ -31,7 +32,7 @@ from ...envs.contract import Env
 from ...envs.levels import LevelSet
 from ...experience.backends import collector_for
 from ...experience.queue import LevelQueue
-from ...utils.trees import concatenate, take
+from ...utils.trees import concatenate, select, take
 
 # %% ../../../nbs/api/analysis/methods/curricula.ipynb #f991ee3d
 @compiled
@@ -40,16 +41,19 @@ def _score(env: Env, policy: Policy, key: jax.Array, levels: Any, own: Any) -> d
     collector = collector_for(env)
     actors = collector.initial_actors(policy, keys[1], queue, task=-1)
     _, rollout, episodes = collector.collect(policy, keys[0], actors, queue)
-    seen = rollout.replace(transitions=scales.scale(rollout.transitions))
+    rows = as_rows(rollout, env.spaces, policy.learner.reads_team)
+    seen = rows.replace(transitions=scales.scale(rows.transitions))
     # Only the estimates are used, so the compiler drops the learning.
     update = policy.learner.update(policy.state, keys[2], seen, jnp.float32(0))
     estimates = jax.tree.map(lambda x: x * scales.reward_unit, (update.values, update.advantages))
+    estimates = split_agents(estimates, env.num_agents, 1) if env.num_agents > 1 else estimates
     played = Played(Plan(queue), rollout, episodes, *estimates)
     functions = ({} if update.values is None else SCORES) | own
     found = {name: score(played, best_return(played)) for name, score in functions.items()}
     finished = episodes.ended.sum(0)
-    assert episodes.success is not None
-    found["learnability"] = learnability((episodes.ended & episodes.success).sum(0), finished)
+    success: Any = (episodes.agents or episodes).success
+    wins = select(episodes.ended, success, 0 * success).sum(0)
+    found["learnability"] = learnability(wins, finished)
     return {name: jnp.where(finished > 0, x, jnp.nan) for name, x in found.items()}
 
 

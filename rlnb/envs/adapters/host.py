@@ -252,7 +252,8 @@ class HostEnv(Options, Env):
 
     def render_level(self, level: Any) -> np.ndarray:
         with closing(self.open_simulator(1, drawing=True)) as simulator:
-            simulator.reset([0], [int(level)], Reader())
+            rows = list(range(simulator.count))  # One for each agent.
+            simulator.reset(rows, [int(level)] * len(rows), Reader())
             return simulator.pictures([0])[0]
 
     def __repr__(self) -> str:

@@ -31,6 +31,7 @@ from ...envs.grids.maze import Maze
 from ...envs.level_text import split_heading
 from ...envs.levels import LevelSet
 from ...envs.navigation.robot import Navigation, Robot
+from ...envs.navigation.teams import robot_of, with_robot
 from ...envs.wrappers import innermost
 from ...utils.files import PathLike, read_text
 from ...utils.pictures import new_figure
@@ -48,12 +49,22 @@ if TYPE_CHECKING:
 Tool = Literal["wall", "agent", "goal"]
 
 # %% ../../../nbs/api/views/widgets/editor.ipynb #8c00308f
-def edited(level: Any, tool: Tool, cells: Sequence[Sequence[int]]) -> Any:
-    """One level after a stroke over `cells`, each a (row, column)."""
+def edited(level: Any, tool: Tool, cells: Sequence[Sequence[int]], robot: int = 0) -> Any:
+    """One level after a stroke over `cells`, each a (row, column).
+
+    Of several robots it moves the one, or the goal, on which it begins, and otherwise `robot`'s.
+    """
     tool, level = checked("tool", tool, Tool), jax.device_get(level)
     stroke = [(int(y), int(x)) for y, x in cells]
     if not stroke or np.min(stroke) < 0 or (np.max(stroke, 0) >= level.size).any():
         raise ValueError(f"A stroke needs cells inside the level's {level.size.tolist()}: {cells}.")
+    if level.agent.ndim > 1:
+        under = (level.goal if tool == "goal" else level.agent) == stroke[0]
+        robot = next(iter(np.flatnonzero(under.all(1)).tolist()), robot)
+        own = edited(robot_of(level, robot), tool, cells)
+        walls = np.array(own.walls)
+        walls[*level.agent.T] = walls[*level.goal.T] = False
+        return jax.device_get(with_robot(level, robot, own.replace(walls=walls)))
     things = [name for name in ("agent", "goal", "key", "door") if hasattr(level, name)]
     taken, walls = {tuple(getattr(level, name)): name for name in things}, np.array(level.walls)
     if set(stroke) == {tuple(level.agent)}:
@@ -78,9 +89,12 @@ def cleared(level: Any) -> Any:
     return level.replace(walls=walls)
 
 
-def level_rows(env: Env, level: Any) -> list[str]:
-    """The rows of one level's text."""
-    return env.format_levels(LevelSet(env, take(level, None))).splitlines()[-int(level.size[0]) :]
+def level_rows(env: Env, level: Any, robot: int = 0) -> list[str]:
+    """The rows of one level's text. Of several robots' goals, that of `robot` is G and others g."""
+    rows = env.format_levels(LevelSet(env, take(level, None))).splitlines()[-int(level.size[0]) :]
+    for number, (y, x) in enumerate(level.goal if np.ndim(level.goal) > 1 else ()):
+        rows[y] = rows[y][:x] + "gG"[number == robot] + rows[y][x + 1 :]
+    return rows
 
 # %% ../../../nbs/api/views/widgets/editor.ipynb #9967af9e
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +109,8 @@ class Trial:
     solvable: bool
     heading: float
     """The agent's at the start, in degrees clockwise from east."""
+    others: Sequence[list[float]] = ()
+    """The row, column and heading at which each other robot starts."""
 
     @property
     def wins(self) -> int:
@@ -132,13 +148,15 @@ def _solvable(env: Env, level: Any) -> jax.Array:
     return env.is_solvable(level)
 
 
-def _poses(episode: Trajectory) -> np.ndarray:
-    """[steps + 1, 3]: the agent's row, column, and degrees clockwise from east."""
+def _poses(episode: Trajectory, agent: int | None = None) -> np.ndarray:
+    """[steps + 1, 3]: its own or that `agent`'s row, column, and degrees clockwise from east."""
     parts = jax.tree.leaves(episode.states, is_leaf=lambda part: isinstance(part, Robot))
     if robot := next((x for x in parts if isinstance(x, Robot)), None):
+        if episode.agent is not None:
+            robot = take(robot, np.s_[:, episode.agent if agent is None else agent])
         return np.column_stack([robot.position, np.degrees(robot.heading)])
-    agent = grid_state(episode.states)
-    return np.column_stack([agent.position, 90 * agent.direction.astype(int)])
+    state = grid_state(episode.states)
+    return np.column_stack([state.position, 90 * state.direction.astype(int)])
 
 
 def _path(episode: Trajectory) -> Any:
@@ -152,7 +170,9 @@ def trial_of(env: Env, level: Any, played: Sequence[Trajectory]) -> Trial:
         solvable = bool(_solvable(env, level))
     paths, endings = [_path(x) for x in played], [ending(x) for x in played]
     length, heading = float(np.mean([len(x) for x in played])), float(_poses(played[0])[0, 2])
-    return Trial(level_rows(env, level), paths, endings, length, solvable, heading)
+    own = played[0].agent or 0
+    others = [_poses(played[0], n)[0].tolist() for n in range(env.num_agents) if n != own]
+    return Trial(level_rows(env, level, own), paths, endings, length, solvable, heading, others)
 
 
 def plot_trial(trial: Trial, ax: Any = None) -> "Figure":
@@ -165,8 +185,11 @@ def plot_trial(trial: Trial, ax: Any = None) -> "Figure":
     for y, x, failed in trial.ends:
         ax.plot(x, y, "x" if failed else "o", color="#CC3388", fillstyle="none")
     arrow = np.array([0.44, -0.36 + 0.32j, -0.2, -0.36 - 0.32j])
-    arrow = complex(*trial.paths[0][0][::-1]) + arrow * np.exp(1j * np.radians(trial.heading))
-    ax.fill(arrow.real, arrow.imag, color=COLORS[1], zorder=3)
+    for other, (row, column, heading) in enumerate(
+        [[*trial.paths[0][0], trial.heading], *trial.others]
+    ):
+        corners = complex(column, row) + arrow * np.exp(1j * np.radians(heading))
+        ax.fill(corners.real, corners.imag, color=COLORS[1], fill=not other, zorder=3)
     ax.set(xticks=[], yticks=[])
     ax.set_title("success {success}, learnability {learnability}".format(**trial.facts()), size=10)
     figure: Figure = ax.get_figure(root=True)
@@ -245,6 +268,11 @@ class Editor(Controlled):
             "turns it. The line is this episode, the outline this step, and the shade the other "
             "episodes. A cross is a failure, such as a crash, and a ring a time-out."
         )
+        if self.env.num_agents > 1:
+            hint += (
+                f" These are the results of robot {selection.agent}. The others are outlines, with "
+                "paler goals. Drag any robot or goal to move it."
+            )
         side = [
             form["tool"],
             ipywidgets.HBox([form["undo"], form["clear"]]),
@@ -306,6 +334,7 @@ class Editor(Controlled):
         with (board := self.board).hold_sync():
             board.rows, board.paths = trial.rows, [_path(chosen.episode), *trial.paths]
             board.ends, board.poses = trial.ends, _poses(chosen.episode)[[0, chosen.step]].tolist()
+            board.poses = [*board.poses, *trial.others]
             board.revision += 1
 
     def _select(self, level: LevelSet) -> None:
@@ -322,7 +351,7 @@ class Editor(Controlled):
 
     def stroke(self, cells: Sequence[Sequence[int]]) -> None:
         """Applies the chosen tool to `cells`, as the pointer does."""
-        self._change(edited(self._drawing, self["tool"].value, cells))
+        self._change(edited(self._drawing, self["tool"].value, cells, self.selection.agent))
 
     def undo(self) -> None:
         """Takes back the last change, or the last choice of a level."""
@@ -349,11 +378,7 @@ class Editor(Controlled):
 
 # %% ../../../nbs/api/views/widgets/editor.ipynb #d2bdbb7c
 @register_view(
-    "editor",
-    fits=lambda x: (
-        isinstance(innermost(x.env), Maze | GridWorld | Navigation) and x.env.num_agents == 1
-    ),
-    order=20,
+    "editor", fits=lambda x: isinstance(innermost(x.env), Maze | GridWorld | Navigation), order=20
 )
 def _tab(subject: Subject, levels: LevelSet, **options: Any) -> Editor:
     return Editor(subject.selection)

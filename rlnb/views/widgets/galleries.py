@@ -96,7 +96,8 @@ def failures(selection: Selection, levels: LevelSet, count: int = 12) -> list[Fa
     """Up to `count` of `levels` on which the selected agent fails, worst first."""
     levels, episodes = jax.device_get(levels), 1 if len(levels) <= 2 * count else 2
     given: Any = selection.options | {"episodes": episodes, "seed": selection.seed}
-    table = evaluate(selection.env, selection.policy, levels, **given)
+    table = evaluate(selection.env, selection.policy, levels, per_agent=True, **given)
+    table = table[table["agent"] == selection.agent]
     rows = np.arange(len(levels)).repeat(episodes)
     means = table[["success", "episode_return"]].astype(float).groupby(rows).mean()
     found, has_success = list[Failure](), bool(means["success"].notna().any())

@@ -108,7 +108,7 @@ function render({ model, el }) {
 export default { render };
 """
 MARKS = {"#": tiles.WALL, ".": tiles.FLOOR, "G": tiles.GOAL, "agent": tiles.AGENT}
-MARKS |= {"K": (240, 200, 30), "D": (150, 100, 0)}
+MARKS |= {"K": (240, 200, 30), "D": (150, 100, 0), "g": (190, 228, 200)}
 
 # %% ../../../nbs/api/views/widgets/grid.ipynb #016fe90e
 @cache
