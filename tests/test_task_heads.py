@@ -52,7 +52,8 @@ def test_optimizers_and_weight_decay_take_effect_and_spare_idle_heads(kind):
     batch = Batch(obs, action, np.full(16, 10.0), np.zeros(16), next_obs)
     trunks, drifts = {}, {}
     for optimizer in ("adam", "rmsprop", "muon"):
-        base = kind(**SMALL, optimizer=optimizer, lr=1e-4, weight_decay=0.0)
+        steady = {"layer_norm": False} if kind is rlnb.DQN else {"temperature": 1.0}
+        base = kind(**SMALL, **steady, optimizer=optimizer, lr=1e-4, weight_decay=0.0)
         start = jax.jit(rlnb.OWL(base, heads=2, penalty=None).init, static_argnums=1)(
             KEY, SPACES[kind]
         )
