@@ -47,7 +47,7 @@ FORMER = {
     "PPO": RAW | {"epochs": 4, "lr": 1e-3},
     "A2C": RAW | {"entropy_coef": 0},
     "VPG": RAW | {"lr": 1e-3},
-    "DQN": RAW | {"normalize_reward": False, "n_step": 1},
+    "DQN": RAW | {"normalize_reward": False, "n_step": 1, "final_lr_fraction": 1},
     "PQN": {"normalize_obs": False},
     "SAC": RAW | {"normalize_reward": False, "temperature": 1.0},
 }

@@ -47,7 +47,12 @@ def returns(env: rlnb.Env, learners: list[rlnb.Learner], steps: int, seeds: list
 
 
 def recall(seeds: list[int]) -> Rows:
-    return returns(rlnb.probes.Recall(length=8), [rlnb.DQN(rnn="gru"), rlnb.DQN()], 10_000, seeds)
+    return returns(
+        rlnb.probes.Recall(length=8),
+        [rlnb.DQN(rnn=x, final_lr_fraction=1) for x in ("gru", None)],
+        10_000,
+        seeds,
+    )
 
 
 def pendulum(seeds: list[int]) -> Rows:
@@ -63,7 +68,9 @@ def knows_the_way(run: rlnb.Run) -> bool:
 def cliffwalk(seeds: list[int]) -> Rows:
     env, budget = rlnb.probes.Cliffwalk(length=15), 300_000
     for prioritized in (True, False):
-        learner = rlnb.DQN(prioritized=prioritized, final_epsilon=1.0, n_step=1)
+        learner = rlnb.DQN(
+            prioritized=prioritized, final_epsilon=1.0, n_step=1, final_lr_fraction=1
+        )
         for seed in seeds:
             run = rlnb.Run(env, learner, steps=budget, seed=seed)
             while run.step < budget and not knows_the_way(run):

@@ -187,9 +187,13 @@ class DQN(RecurrentLearner):
             self._warn_if_set("with variance=True, whose loss is Gaussian", "huber_delta")
 
     def fitted(self, spaces: Spaces) -> Self:
-        """Where observations hold real numbers, `n_step` defaults to 3."""
+        """With real numbers to observe, `n_step` defaults to 3 and `final_lr_fraction` to 0.1."""
         real = any(map(has_no_scale, parts_of(spaces.observation)))
-        return super().fitted(spaces).with_defaults(**{"n_step": 3} if real else {})
+        return (
+            super()
+            .fitted(spaces)
+            .with_defaults(**{"n_step": 3, "final_lr_fraction": 0.1} if real else {})
+        )
 
     @property
     def needs_raw_rewards(self) -> bool:
