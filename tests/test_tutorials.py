@@ -65,8 +65,8 @@ assert run.metrics.density.iloc[0] == 0 and run.metrics.density.iloc[-1] > 0.5""
 assert all(x.score.value > -130 for x in searches.values()) and sorted(returns)[5] > -130
 assert Path("acrobot.pdf").read_bytes().startswith(b"%PDF") and len(comparison.summary()) == 3""",
     "12_demonstrations": """
-means = table["mean"]
-assert means["PPO from the clone"] > max(means["teacher"], means["clone"]), table""",
+above = table["mean"] + 2 * table["sem"]
+assert table["mean"]["PPO from the clone"] > max(above["stand-in"], above["clone"]), table""",
     "15_several_agents": """
 assert abs(alike.evaluate(episodes=2000).success.mean() - 6 / 27) < 0.04
 assert sorted(each.door) == [0, 1, 2] and each.success.all() and rooms.env.robots == 2""",

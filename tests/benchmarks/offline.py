@@ -8,7 +8,9 @@ from random actions to the target is the novice. Both record about as many steps
 actions. "Mixed" data is the novice's and the expert's together. The part "data" repeats the online
 run with the expert's data, and the warm starts begin from the expert's clone.
 
-Returns are greedy. FOLDER keeps the data sets and each result, so a later call goes on from there.
+Returns are greedy. FOLDER keeps the data sets and each result, so a later call goes on from there,
+and a bare --parts only stores what is there. A run that never meets the target has its budget as
+"steps".
 The whole table takes about 30 CPU minutes. Seeds below 11 were used in tuning.
 """
 
@@ -150,7 +152,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
     given, rows = parser.parse_args(), []
     for name in given.tasks:
@@ -163,7 +165,7 @@ def main() -> None:
                 known[part]["cpu_seconds"] = round(time.process_time() - began)
                 (folder / f"{part}.json").write_text(json.dumps(known[part]))
                 print(name, seed, part, known[part], flush=True)
-            rows.append({"task": name, "seed": seed} | known)
+            rows += [{"task": name, "seed": seed} | known] if known else []
     if given.save:
         save_result("offline", rows, ["FOLDER", "--save"])
 
