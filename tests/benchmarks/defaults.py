@@ -122,7 +122,13 @@ def held_out(name, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("learners", nargs="*", default=list(BUDGETS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
+    parser.add_argument(
+        "--seeds",
+        type=int,
+        nargs="+",
+        default=range(100, 105),
+        help="DQN's are stored for 200 to 204",
+    )
     parser.add_argument("--held-out", action="store_true")
     parser.add_argument("--save", action="store_true", help="replaces these learners' results")
     given = parser.parse_args()
