@@ -127,7 +127,9 @@ class RunConfig(Options):
 
     def _refuse_for_agents(self) -> None:
         if not self.learner.takes_agents:
-            advice = "PPO, A2C, VPG and PQN train several. Yours can declare takes_agents = True."
+            advice = (
+                "Use a learner with no replay, such as PPO. Yours can declare takes_agents = True."
+            )
             require_one_agent(self.env, type(self.learner).__name__, advice)
         if self.bonus is not None:
             require_one_agent(self.env, "An exploration bonus")
