@@ -279,7 +279,7 @@ def test_accel_scores_each_level():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: rlnb.Run(Relay(), rlnb.DQN(), steps=1e4), "DQN is for a single agent.*PQN"),
+        (lambda: rlnb.Run(Relay(), rlnb.DQN(), steps=1e4), "DQN is for a single agent.*PPO"),
         (lambda: rlnb.Run(Relay(), rlnb.PPO(), steps=1e4, bonus=rlnb.RND()), "bonus is for a"),
         (lambda: rlnb.Run("CartPole", rlnb.PPO(central_critic=True), steps=1e4), "has one"),
         (lambda: rlnb.PPO(central_critic=True, shared=True), "layers of its own"),
