@@ -5588,6 +5588,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'rlnb/training/config.py'),
                                       'rlnb.training.config.RunConfig.validate': ( 'api/training/config.html#runconfig.validate',
                                                                                    'rlnb/training/config.py'),
+                                      'rlnb.training.config._updates_unaware': ( 'api/training/config.html#_updates_unaware',
+                                                                                 'rlnb/training/config.py'),
                                       'rlnb.training.config.owner_of': ('api/training/config.html#owner_of', 'rlnb/training/config.py')},
             'rlnb.training.lagged': { 'rlnb.training.lagged.RefreshAhead': ( 'api/training/lagged.html#refreshahead',
                                                                              'rlnb/training/lagged.py'),

@@ -257,6 +257,20 @@ def test_shaping_that_needs_info_and_a_branch_with_priorities_refuse_data(wins):
         rlnb.Run(GOAL, rlnb.DQN(**REPLAY, prioritized=True), steps=2000).branch(data=wins)
 
 
+def test_an_update_of_the_users_must_declare_that_it_reads_the_data(wins):
+    class Own(rlnb.DQN):
+        def update(self, state, key, rollout, progress):
+            return self.learn(state, key, rollout, progress, self.replay_loss)
+
+    with pytest.raises(ValueError, match="declare takes_data = True"):
+        rlnb.Run(GOAL, Own(**REPLAY), steps=2000, data=wins)
+
+    class Declared(Own):
+        takes_data = True
+
+    assert rlnb.Run(GOAL, Declared(**REPLAY), steps=2000, data=wins).step == 0
+
+
 def test_a_played_episode_with_a_nan_does_not_spoil_the_others():
     class Faulty(Camera):
         def step(self, action):

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from ..compiling.fingerprints import is_ours
 from ..compiling.redefinition import following
 from ..core.image_layouts import needs_legacy_images
 from ..core.learner import Learner
@@ -36,6 +37,12 @@ MOST_STEPS = 2**53
 MOST_EVAL_EPISODES = 10**7
 
 # %% ../../nbs/api/training/config.ipynb #dd965f26
+def _updates_unaware(learner: Learner, declaration: str) -> bool:
+    """Whether the user replaced `update` after the class that made this declaration."""
+    last = next(x for x in type(learner).__mro__ if vars(x).keys() & {"update", declaration})
+    return declaration not in vars(last) and not is_ours(last)
+
+
 class RunConfig(Options):
     """The settings of a run, as `Run` documents them. They are saved with it."""
 
@@ -126,7 +133,7 @@ class RunConfig(Options):
                 )
 
     def _refuse_for_agents(self) -> None:
-        if not self.learner.takes_agents:
+        if not self.learner.takes_agents or _updates_unaware(self.learner, "takes_agents"):
             advice = (
                 "Use a learner with no replay, such as PPO. Yours can declare takes_agents = True."
             )
@@ -149,6 +156,11 @@ class RunConfig(Options):
             raise ValueError(
                 f"{name} cannot learn from data=. BC and IQL can, as can DQN, SAC and XQC while "
                 f"they collect. For a policy gradient, train a clone with BC and pass init_from=."
+            )
+        if self.data is not None and _updates_unaware(learner, "takes_data"):
+            raise ValueError(
+                f"{name} has an update of its own, which may ignore data=. If it learns from "
+                "rollout.data, declare takes_data = True."
             )
         if self.data is not None:  # Refuses options that came from `init_from` or a branch.
             at_peak(learner).with_head_start(data=True, weights=False)

@@ -75,6 +75,7 @@ class IQL(OfflineLearner):
     hidden: tuple[int, ...] = (128, 128)
     activation: Activation = "relu"
 
+    takes_data: ClassVar[bool] = True
     value_metrics: ClassVar[tuple[str, ...]] = ("q", "value")
     _listed_first = ("expectile", "beta", "lr", "hidden")
     # It has no memory, and its critics need the built-in network.
