@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from flax import struct
 
-from .normalizers import Normalizers, has_no_scale
+from .normalizers import Normalizers, is_normalizable
 from .options import Options, given_options, option, set_given
 from .spaces import Spaces, parts_of
 from .transition import Rollout, Transition
@@ -171,7 +171,7 @@ class Learner(Options, ABC):
 
     def fitted(self, spaces: Spaces) -> Self:
         """Itself as a run in these spaces uses it. Extend this for defaults that follow them."""
-        parts = [x for x in parts_of(spaces.observation) if has_no_scale(x)]
+        parts = [x for x in parts_of(spaces.observation) if is_normalizable(x)]
         scaled = all(len(x.shape) > 2 and (np.abs([x.low, x.high]) <= 1).all() for x in parts)
         chosen = {
             "normalize_obs": not (scaled or self.needs_raw_obs),

@@ -72,15 +72,14 @@ class Components(struct.PyTreeNode):
     """Its digest, so that runs which are updated together have the same one."""
     critic_warmup: float | None = None
     """After a warm start, the steps for which [the actor is held](warm_up.ipynb)."""
+    watch: tuple[Watch, ...] = struct.field(pytree_node=False, default=())
+    """What is [logged of each layer](../core/watching.ipynb)."""
 
     def collector(self, workers: int = 0) -> Collector:
         """What gives the learner its rollouts."""
         if self.learner.offline:
             return DataCollector(self.env, data=self.data)
         return collector_for(self.env, workers, self.outcomes)
-
-    watch: tuple[Watch, ...] = struct.field(pytree_node=False, default=())
-    """What is [logged of each layer](../core/watching.ipynb)."""
 
     def _named(self) -> dict[str, Any]:
         """The parts that may have schedules, by the prefix of their columns."""

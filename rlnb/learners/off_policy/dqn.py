@@ -17,7 +17,7 @@ from ...core.atoms import RETURN_LIMIT, categorical_target, even_atoms
 from ...core.distrax_policies import epsilon_greedy_policy
 from ...core.learner import Decision, Mode, Percept, Update
 from ...core.masks import mask_option, masked_values
-from ...core.normalizers import has_no_scale
+from ...core.normalizers import is_normalizable
 from ...core.options import option
 from ...core.spaces import Spaces, parts_of
 from ...core.transition import Rollout
@@ -188,7 +188,7 @@ class DQN(RecurrentLearner):
 
     def fitted(self, spaces: Spaces) -> Self:
         """With real numbers to observe, `n_step` defaults to 3 and `final_lr_fraction` to 0.1."""
-        real = any(map(has_no_scale, parts_of(spaces.observation)))
+        real = any(map(is_normalizable, parts_of(spaces.observation)))
         return (
             super()
             .fitted(spaces)
