@@ -20,6 +20,7 @@ from ..core.agents import merge_agents, split_agents
 from ..core.learner import Decision, Mode, Percept
 from ..core.masks import as_mask, observed_mask, or_any
 from ..core.policy import Policy
+from ..core.seeds import shared_split
 from ..core.spaces import to_env_action
 from ..core.transition import Rollout, Transition
 from ..envs.adapters.readers import MASK_NAMES
@@ -358,7 +359,7 @@ def collect(
         )
         return shard((renew(keys[1], actors, carry[1], episodes.ended), (transition, episodes)))
 
-    keys = jax.random.split(key, (policy.learner.rollout_steps + 1, 3))
+    keys = shared_split(key, 3 * (policy.learner.rollout_steps + 1)).reshape(-1, 3)
     turn = jnp.zeros_like(actors.label)
     tasks = jnp.zeros_like(actors.percept.task) + task
     actors = actors.replace(percept=actors.percept.replace(task=tasks))

@@ -66,21 +66,26 @@ MISFIT = len(FAULTS) - 1
 WRONG_TASK = FAULTS.index("the task")
 
 
-def _broken(tree: Any, axes: int) -> jax.Array:
-    """Whether any float is not finite, keeping the first `axes` axes."""
+def _flat(tree: Any, *rows: int) -> jax.Array:
+    """The floats of `tree`, side by side, as [*rows, columns]."""
     floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
-    flags = [~jnp.isfinite(x).reshape(*x.shape[:axes], -1) for x in floats]
-    return jnp.concatenate(flags, -1).any(-1) if flags else jnp.array(False)
+    return jnp.concatenate([jnp.zeros((*rows, 0)), *(x.reshape(*rows, -1) for x in floats)], -1)
+
+
+def _first(values: jax.Array, ranks: Any) -> jax.Array:
+    """The least of the `ranks` of the `values` that are not finite, or ∞."""
+    return jnp.where(jnp.isfinite(values), jnp.inf, ranks).min(initial=jnp.inf)
 
 
 def first_fault(steps: Transition, update: Update) -> jax.Array:
     """The index in `FAULTS` of the first thing that is not finite, or of another fault, or 0."""
-    in_order = (steps.obs, steps.action, steps.next_obs, steps.reward)
-    by_step = [jnp.broadcast_to(_broken(x, 1), len(steps.reward)) for x in in_order]
-    learnt = [_broken(x, 0) for x in (update.loss, getattr(update.state, "params", None))]
-    flags = jnp.concatenate([jnp.stack(by_step, 1).ravel(), jnp.stack(learnt)])
-    faults = jnp.array([1, 2, 1, 3] * len(steps.reward) + [4, 5], jnp.int32)
-    fault = jnp.where(flags.any(), faults[flags.argmax()], 0)
+    in_order, time = (steps.obs, steps.action, steps.next_obs, steps.reward), len(steps.reward)
+    ranks = np.arange(4 * time, dtype=np.float32).reshape(time, 4, 1)
+    found = [_first(_flat(x, time), ranks[:, n]) for n, x in enumerate(in_order)]
+    learnt = update.loss, getattr(update.state, "params", None)
+    found += [_first(_flat(x), 4.0 * time + n) for n, x in enumerate(learnt)]
+    faults = jnp.array([1, 2, 1, 3] * time + [4, 5, 0], jnp.int32)
+    fault = faults[jnp.stack(found).min(initial=len(faults) - 1).astype(jnp.int32)]
     if steps.mask is not None:  # Either of these would show as a NaN in the loss.
         of_mask = mask_fault(steps.mask, steps.action)
         fault = jnp.where(of_mask, WRONG_TASK + of_mask, fault)

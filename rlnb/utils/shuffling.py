@@ -22,11 +22,11 @@ def _coin(x: jax.Array) -> jax.Array:
 def permutations(key: jax.Array, number: int, count: int) -> jax.Array:
     """`number` independent orders of range(count): [number, count]."""
 
-    def swap(x: jax.Array, bits: jax.Array) -> tuple[jax.Array, None]:
-        pivot, salt = bits[0] % count, bits[1]
+    def swap(x: jax.Array, drawn: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        pivot, salt = drawn
         partner = jnp.where(x <= pivot, pivot - x, pivot + count - x)
         return jnp.where(_coin(jnp.maximum(x, partner) + salt), partner, x), None
 
     start = jnp.broadcast_to(jnp.arange(count, dtype=jnp.uint32), (number, count))
     bits = jax.random.bits(key, (ROUNDS, 2, number, 1), jnp.uint32)
-    return jax.lax.scan(swap, start, bits)[0].astype(jnp.int32)
+    return jax.lax.scan(swap, start, (bits[:, 0] % count, bits[:, 1]))[0].astype(jnp.int32)

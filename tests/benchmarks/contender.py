@@ -36,11 +36,11 @@ ZOO = {
 
 
 class Referee:
-    """Tests the agent whenever 15% more time has passed, with the clock stopped."""
+    """Tests the agent whenever it has trained 15% longer, with the clock stopped."""
 
     def __init__(self, task, began, threshold, limit):
         self.task, self.began, self.threshold, self.limit = task, began, threshold, limit
-        self.next_test = 0
+        self.first_test, self.next_test = None, 0
 
     def __call__(self, act, step, last=False):
         seconds = time.time() - self.began
@@ -52,7 +52,8 @@ class Referee:
             found = {"seconds": round(seconds, 2), "reached": reached, "step": int(step)}
             print(json.dumps(found | {"return": round(score, 1)}), flush=True)
             os._exit(0)
-        self.began, self.next_test = time.time() - seconds, 1.15 * seconds
+        self.began, self.first_test = time.time() - seconds, self.first_test or seconds
+        self.next_test = seconds + max(0.1, 0.15 * (seconds - self.first_test))
 
     def greedy_return(self, act):
         """The mean over the same 20 episodes of Gymnasium's own environment."""
@@ -77,8 +78,10 @@ def ours(referee, env, steps, seed):
 
     run = rlnb.Run(env, rlnb.PPO(), steps=steps, seed=seed)
     while True:
-        policy = run.train(run.step + 8192, progress=False).policy
-        referee(lambda obs, policy=policy: policy.act(obs)[0], run.step, run.step >= steps)
+        if run.step >= run.steps:
+            run.extend(steps)
+        policy = run.train(min(run.step + 8192, run.steps), progress=False).policy
+        referee(lambda obs, policy=policy: policy.act(obs)[0], run.step)
 
 
 def stable_baselines(referee, library, seed, envs=1, steps=1e7, normalize=False, **options):
