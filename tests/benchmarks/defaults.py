@@ -15,6 +15,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 from record import RESULTS, save_result
+from units import InUnits
 
 import rlnb
 
@@ -58,27 +59,6 @@ HELD_OUT = [
     ("PQN", "gymnax:MountainCar-v0", 1e6),
     ("SAC", "gymnax:Reacher-misc", 1e4),
 ]
-
-
-class InUnits(rlnb.wrappers.Wrapper):
-    """A compiled environment in other units, which are traced so that nothing compiles again."""
-
-    scale: float = rlnb.option(traced=True)
-    shift: float = rlnb.option(traced=True)
-    reward_scale: float = rlnb.option(traced=True)
-
-    @property
-    def observation_space(self):
-        return gym.spaces.Box(-np.inf, np.inf, self.env.observation_space.shape)
-
-    def reset(self, key, level):
-        state, obs = self.env.reset(key, level)
-        return state, obs * self.scale + self.shift
-
-    def step(self, key, state, action):
-        state, step = self.env.step(key, state, action)
-        obs, reward = step.obs * self.scale + self.shift, step.reward * self.reward_scale
-        return state, step.replace(obs=obs, reward=reward)
 
 
 def simulator(task, scale, shift, reward_scale):

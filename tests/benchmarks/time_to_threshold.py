@@ -17,9 +17,13 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from defaults import BUDGETS, BUILT_IN, THRESHOLDS
 from record import save_result
+
+# The multiple of our time at which a peer is stopped. The slower two only have to be shown slower.
+PATIENCE = {"sb3": 2.5, "sbx": 2.5, "rejax": 6, "sb3, tuned": 16}
 
 
 def turn(python, library, task, seed, limit):
@@ -59,12 +63,13 @@ def main():
             rows.append(ours := turn(sys.executable, "rlnb", task, seed, 600))
             for library, python in peers.items():
                 if (library, task) != ("rejax", "LunarLander-v3"):  # It takes JAX environments.
-                    patience = (4 if library == "sb3, tuned" else 2.6) - (task == "LunarLander-v3")
-                    rows.append(turn(python, library, task, seed, patience * ours["seconds"]))
+                    limit = PATIENCE[library] * ours["seconds"]
+                    rows.append(turn(python, library, task, seed, limit))
         if given.save:
             arguments = ["SB3_PYTHON", "REJAX_PYTHON", "--save"]
             save_result("time_to_threshold", {"peers": versions, "turns": rows}, arguments)
-    print(pd.DataFrame(rows).pivot_table(["seconds", "reached"], "task", "library").round(1))
+    seconds = pd.DataFrame(rows).pivot(index=["task", "seed"], columns="library", values="seconds")
+    print(np.exp(np.log(seconds.div(seconds.rlnb, axis=0)).mean()).round(2))
 
 
 if __name__ == "__main__":
