@@ -9,6 +9,7 @@ import pytest
 from helpers import assert_same_run
 
 import rlnb
+from rlnb.core.learner import Decision, Update
 from rlnb.curricula.contract import Refreshed
 from rlnb.training import loop
 from rlnb.utils.pacing import Pacer
@@ -108,11 +109,52 @@ def test_a_sweep_on_an_environment_with_a_callback_trains_its_batches_in_turn(mo
 
 def test_a_run_that_is_stopped_and_loaded_has_the_bits_of_one_that_scored_ahead(tmp_path):
     curriculum = rlnb.SFL(num_levels=16, buffer_size=4, score_steps=16, refresh_every=3)
-    parts, options = (rlnb.probes.RandomGoal(), SMALL, curriculum), {"steps": 160}
-    whole = rlnb.Run(*parts, lagged_refresh=True, **options).train(**QUIET)
-    rlnb.Run(*parts, lagged_refresh=True, dir=tmp_path / "run", **options).train(48, **QUIET)
+    parts = rlnb.probes.RandomGoal(), SMALL, curriculum
+    options = {"steps": 160, "lagged_refresh": True, "lagged_rollouts": True}
+    whole = rlnb.Run(*parts, **options).train(**QUIET)
+    rlnb.Run(*parts, dir=tmp_path / "run", **options).train(48, **QUIET)
     rlnb.load(tmp_path / "run").train(112, **QUIET)
     assert_same_run(whole, rlnb.load(tmp_path / "run").train(**QUIET), tmp_path)
+
+
+class Witness(rlnb.Learner):
+    """Acts with the number of its updates, and reports how old each rollout's actions are."""
+
+    num_envs: int = 2
+    rollout_steps: int = 2
+
+    def init(self, key, spaces):
+        return jnp.int32(0)
+
+    def act(self, state, key, percept, memory, mode):
+        rows = jnp.zeros(len(percept.start), jnp.int32)
+        return Decision(rows, memory, rows + state)
+
+    def update(self, state, key, rollout, progress):
+        age = state - rollout.transitions.extras.mean()
+        return Update(state + 1, jnp.float32(0), {"age": age})
+
+
+class Observing(rlnb.Uniform):
+    def observe(self, state, key, env, played):
+        return state, {}
+
+
+@pytest.mark.parametrize("curriculum", [rlnb.Uniform(), Observing()], ids=["beside", "in turn"])
+def test_a_lagged_rollout_is_one_update_old(curriculum):
+    run = rlnb.Run(rlnb.probes.Coin(), Witness(), curriculum, steps=24, lagged_rollouts=True)
+    assert run.train(12, **QUIET).train(**QUIET).metrics.age.tolist() == [0, 1, 1, 1, 1, 1]
+
+
+def test_a_fault_in_overlapped_updates_keeps_the_state_before_it():
+    class Failing(Witness):
+        def update(self, state, key, rollout, progress):
+            return Update(state + 1, jnp.where(state == 3, jnp.nan, 0), {})
+
+    run = rlnb.Run(rlnb.probes.Coin(), Failing(), steps=24, lagged_rollouts=True)
+    with pytest.raises(rlnb.NonFiniteError):
+        run.train(**QUIET)
+    assert (run.step, run.policy.state) == (12, 3)
 
 
 class Counting(rlnb.Uniform):
@@ -163,11 +205,11 @@ def test_a_stop_ends_the_refresh_that_is_under_way():
 @pytest.mark.parametrize(
     ("env", "learner", "curriculum", "message"),
     [
-        (rlnb.probes.Coin(), SMALL, None, "a curriculum that refreshes"),
         (rlnb.probes.Coin(), rlnb.DQN(), Counting(), "replay buffer"),
         ("gymnasium:CartPole-v1", SMALL, Counting(), "compiled environments"),
     ],
 )
-def test_what_cannot_lag_is_refused(env, learner, curriculum, message):
+@pytest.mark.parametrize("option", ["lagged_refresh", "lagged_rollouts"])
+def test_what_cannot_lag_is_refused(env, learner, curriculum, message, option):
     with pytest.raises(ValueError, match=message):
-        rlnb.Run(env, learner, curriculum, steps=96, lagged_refresh=True)
+        rlnb.Run(env, learner, curriculum, steps=96, **{option: True})

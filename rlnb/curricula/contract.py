@@ -9,11 +9,13 @@ __all__ = ['Plan', 'Played', 'Refreshed', 'Buffer', 'with_whole_episodes', 'requ
 import dataclasses
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
 from flax import struct
 
+from ..compiling.fingerprints import is_ours
 from ..core.learner import Learner
 from ..core.options import Options
 from ..core.policy import Policy
@@ -73,12 +75,15 @@ class Refreshed:
         metrics: Numbers that become columns of `run.metrics`.
         scoring_steps: The environment steps that the refresh took.
         new_task: If given, the learner's `change_task` is called with it.
+        redo: For [`lagged_refresh`](../training/lagged.ipynb), if the slow part of the refresh
+            reads nothing that changes between refreshes: the result for a later state.
     """
 
     state: Any
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     scoring_steps: int = 0
     new_task: int | None = None
+    redo: "Callable[[Any], Refreshed] | None" = None
 
 # %% ../../nbs/api/curricula/contract.ipynb #e030ec81
 @dataclasses.dataclass(frozen=True)
@@ -170,6 +175,11 @@ class Curriculum(Options, ABC):
     def tasks(self) -> LevelSet | None:
         """The level of each task, if it trains on tasks in turn."""
         return None
+
+    @property
+    def reads_estimates(self) -> bool:
+        """Whether `observe` may need the learner's estimates, so that the next plan has to wait."""
+        return not is_ours(type(self).observe)
 
     @property
     def chooses_levels(self) -> bool:

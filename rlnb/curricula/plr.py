@@ -164,6 +164,10 @@ class _PLROptions(Uniform):
         if self.generator:
             check_stage(self.generator, env)
 
+    @property
+    def reads_estimates(self) -> bool:
+        return True
+
     def _source(self, env: Env) -> Env:
         """The environment whose generator gives new levels."""
         return with_options(env, self.generator or {})

@@ -118,7 +118,9 @@ def _copied(parent: RunState, config: RunConfig, weights: Arrays) -> RunState:
         raise ValueError(f"params must be run.policy.params or a part of it: {error}.") from error
     state, counters = state.replace(learner=state.learner.replace(params=params)), parent.counters
     # An evaluation at this very step was of other weights.
-    return parent.after(state, last_eval=min(counters.last_eval, max(counters.step - 1, 0)))
+    return parent.after(
+        state.caught_up(), last_eval=min(counters.last_eval, max(counters.step - 1, 0))
+    )
 
 # %% ../../nbs/api/runs/branching.ipynb #52df8a2b
 def _resumed(

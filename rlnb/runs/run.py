@@ -135,6 +135,8 @@ class Run:
         stop_at: Training stops at the first evaluation in which that column is at least this.
         lagged_refresh: Whether each refresh of the curriculum sees the agent of the refresh before,
             so that it can run on another core during training.
+        lagged_rollouts: Whether each rollout is collected by the agent from before the last update,
+            so that collecting and learning can have a core each.
         video_every: Steps between videos, which go to the folder and the trackers.
         video_episodes: Episodes in each of those videos, 1 by default.
 
@@ -183,6 +185,7 @@ class Run:
         keep_best: str | None = None,
         stop_at: float | None = None,
         lagged_refresh: bool = False,
+        lagged_rollouts: bool = False,
         video_every: float | None = None,
         video_episodes: int = 1,
     ) -> None:

@@ -77,6 +77,7 @@ class RunConfig(Options):
     keep_best: str | None = None
     stop_at: float | None = None
     lagged_refresh: bool = False
+    lagged_rollouts: bool = False
     watch: tuple[Watch, ...] = ()
     unshifted_actions: bool = False
     """Whether actions with one bound are centred on 0. Only a migrated save sets this."""
@@ -91,12 +92,10 @@ class RunConfig(Options):
         collector = collector_for(self.env, self.workers)  # Refuses workers that cannot be used.
         self._refuse_for_agents()
         self._refuse_unused_data()
-        if self.lagged_refresh and not collector.traceable:
-            raise ValueError(f"lagged_refresh is for compiled environments, not {self.env!r}.")
-        if self.lagged_refresh and not self.refresh_period:
+        if (self.lagged_refresh or self.lagged_rollouts) and not collector.traceable:
             raise ValueError(
-                f"lagged_refresh needs a curriculum that refreshes, such as SFL. "
-                f"{self.curriculum!r} does not."
+                f"lagged_rollouts and lagged_refresh are for compiled environments. For "
+                f"{self.env!r}, make them False."
             )
         with following(self.curriculum, self.env):
             self.peak.curriculum.check(self.env, self.peak.learner)
@@ -196,7 +195,8 @@ class RunConfig(Options):
             spaces = unshifted(self.env.spaces) if self.unshifted_actions else self.env.spaces
             steps = self.data.replay(spaces, self.learner.mask_actions and spaces.masked)
             parts = parts.replace(data=shaped(self.env, steps), data_name=self.data.name)
-        return parts.replace(legacy_images=self.legacy_images, lagged_refresh=self.lagged_refresh)
+        parts = parts.replace(lagged_refresh=self.lagged_refresh, legacy_images=self.legacy_images)
+        return parts.replace(lagged_rollouts=self.lagged_rollouts)
 
     @cached_property
     def peak(self) -> Components:

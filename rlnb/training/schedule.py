@@ -173,9 +173,9 @@ def with_refresh(
         _, task_key = refresh_keys(config, counters.updates)
         with activity("changing task"), following(now := run_state.parts(config).learner):
             learner = now.change_task(train_state.learner, task_key, result.new_task)
-        train_state = train_state.replace(learner=strip_weak_types(learner))
+        train_state = train_state.replace(learner=strip_weak_types(learner)).caught_up()
         keep_alive(train_state.learner)
-    train_state = train_state.with_lagged(config.components)
+    train_state = train_state.replace(lagged=train_state.lagged and train_state.agent)
     scored = counters.scoring_steps + int(result.scoring_steps)
     history = run_state.history.with_next(result.metrics)
     return run_state.after(

@@ -17,6 +17,7 @@ import jax
 import numpy as np
 
 from . import schedule
+from .lagged import halves_are_pure, overlapped_updates
 from .reports import Report, fetch_reports
 from .session import Session
 from .staging import bases_of
@@ -28,7 +29,7 @@ from rlnb.training.update import (
     run_updates,
     stacked,
 )
-from ..utils.devices import all_min
+from ..utils.devices import all_min, on_cpu
 from ..utils.errors import NonFiniteError
 from ..utils.pacing import Pacer
 from ..utils.trees import concatenate, take
@@ -55,6 +56,9 @@ class Slice:
         self._most = min(most, *(room for _, room in staged))
         self._reports: list[list[Report]] = [[] for _ in places]
         self._made, self._seconds = 0, 0.0
+        # On any number of cores, so that the programs, and with them the bits, are the same.
+        alone = width == 1 and self._trainer.mesh is None and on_cpu()
+        self._overlaps = alone and places[0].config.components.overlaps
         self.wanted, self.errors = threading.Event(), dict[int, NonFiniteError]()
 
     def _arguments(self, count: int) -> tuple[Any, ...]:
@@ -89,6 +93,8 @@ class Slice:
         """
         if not self._trainer.collector.traceable or self._trainer.mesh is not None:
             return False
+        if self._overlaps:
+            return halves_are_pure(*self._arguments(0)[:4])
         program: Any = compiled_updates if len(self._places) == 1 else run_together
         arguments = self._arguments(0)
         if wait:
@@ -99,6 +105,7 @@ class Slice:
         update: Any = compiled_updates if len(self._places) == 1 else run_together
         if not (collector := self._trainer.collector).traceable:
             update = partial(run_updates, collector=collector)
+        update = overlapped_updates if self._overlaps else update
         state, reports, made = update(*self._arguments(count))
         states, each = [state], [fetch_reports(reports, int(made))]
         if len(self._places) > 1:

@@ -138,8 +138,10 @@ def train_state_shapes(config: RunConfig) -> TrainState:
     if config.learner.batch_size >= 2**31:  # More than JAX can even give a shape.
         require_memory(16 * config.learner.batch_size, "A rollout")
     shapes = create_train_state.shapes(config.components.at(0.0), key_for(config.seed, "start"))
-    if nodes_of(Replay, shapes.lagged):
-        raise ValueError("lagged_refresh would copy the replay buffer. Use a learner without one.")
+    if nodes_of(Replay, (shapes.lagged, shapes.behind)):
+        raise ValueError(
+            "lagged_rollouts and lagged_refresh would copy the replay buffer. Make them False."
+        )
     require_room(shapes, config.learner.rollout_steps, "This run")
     return shapes
 
@@ -196,7 +198,7 @@ def with_weights(config: RunConfig, run_state: RunState, weights: Arrays) -> Run
     state = learner.with_params(train_state.learner, params)
     state = learner.warm_started(state) if config.critic_warmup else state
     normalizers = train_state.normalizers.replace(obs=obs, returns=returns, team=team)
-    return run_state.after(train_state.replace(learner=state, normalizers=normalizers))
+    return run_state.after(train_state.replace(learner=state, normalizers=normalizers).caught_up())
 
 # %% ../../nbs/api/training/state.ipynb #15879ff3
 def pack(config: RunConfig, run_state: RunState) -> Checkpoint:

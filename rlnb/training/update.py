@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['Updater', 'compiled_updates', 'Components', 'TrainState', 'strip_weak_types', 'create_train_state', 'plan_rollout',
-           'learn', 'one_update', 'run_updates', 'stacked', 'member_of', 'run_together']
+           'learn', 'Collected', 'collect_rollout', 'learn_from', 'one_update', 'run_updates', 'stacked', 'member_of',
+           'run_together']
 
 # %% ../../nbs/api/training/update.ipynb #f08e9462
 from collections.abc import Callable, Mapping, Sequence
@@ -66,6 +67,8 @@ class Components(struct.PyTreeNode):
     """Whether the learner finds images by the first release's rule."""
     lagged_refresh: bool = struct.field(pytree_node=False, default=False)
     """Whether the state keeps the policy of the curriculum's last refresh."""
+    lagged_rollouts: bool = struct.field(pytree_node=False, default=False)
+    """Whether rollouts are collected by the policy from before the last update."""
     data: Replay | None = None
     """The steps of the run's data set. They are only read, and never saved."""
     data_name: str | None = struct.field(pytree_node=False, default=None)
@@ -106,6 +109,11 @@ class Components(struct.PyTreeNode):
         }
 
     @property
+    def overlaps(self) -> bool:
+        """Whether the next rollout can be collected during an update."""
+        return self.lagged_rollouts and not self.curriculum.reads_estimates
+
+    @property
     def all_transforms(self) -> tuple[Transform, ...]:
         """Every transform, in the order in which they are applied."""
         return ShapeRewards(), *self.transforms, Normalize()
@@ -124,6 +132,8 @@ class TrainState(struct.PyTreeNode):
     """The states of `Components.transforms`, by name."""
     lagged: Any = None
     """With `lagged_refresh`, the learner's state and the normalisers at the last refresh."""
+    behind: Any = None
+    """With `lagged_rollouts`, the same before the last update."""
     warm_updates: jax.Array | None = None
     """The updates so far, in a run whose actor is held at first."""
 
@@ -148,10 +158,14 @@ class TrainState(struct.PyTreeNode):
         )
         return Policy(components.learner, self.learner, self.normalizers, spaces)
 
-    def with_lagged(self, components: Components) -> Self:
-        """A copy whose next refresh sees the agent as it is now, if refreshes lag."""
-        kept = {"learner": self.learner, "normalizers": self.normalizers}
-        return self.replace(lagged=kept) if components.lagged_refresh else self
+    @property
+    def agent(self) -> dict[str, Any]:
+        """The fields of which `lagged` and `behind` are older copies."""
+        return {"learner": self.learner, "normalizers": self.normalizers}
+
+    def caught_up(self) -> Self:
+        """A copy whose next rollout is collected by the agent as it is now."""
+        return self.replace(behind=self.behind and self.agent)
 
     def detached(self) -> Self:
         """Without the [buffers behind its staging areas](staging.ipynb)."""
@@ -195,7 +209,11 @@ def create_train_state(components: Components, key: jax.Array) -> TrainState:
             learner=learner.warm_started(train_state.learner),
             warm_updates=jnp.int32(0) if learner.can_imitate else None,
         )
-    return strip_weak_types(train_state.with_transform_states(states).with_lagged(components))
+    agent = (train_state := train_state.with_transform_states(states)).agent
+    lagged, behind = (
+        agent if x else None for x in (components.lagged_refresh, components.lagged_rollouts)
+    )
+    return strip_weak_types(train_state.replace(lagged=lagged, behind=behind))
 
 # %% ../../nbs/api/training/update.ipynb #4dbd7008
 def _warming_up(components: Components, before: TrainState, after: TrainState) -> TrainState:
@@ -279,10 +297,10 @@ def learn(
     unit = normalized.state.reward_unit
     estimates = jax.tree.map(lambda x: x * unit, (update.values, update.advantages))
     estimates = split_agents(estimates, env.num_agents, 1) if env.num_agents > 1 else estimates
-    played = Played(plan, rollout, episodes, *estimates)
-    curriculum, observed = components.curriculum.observe(
-        train_state.curriculum, observe_key, env, played
-    )
+    curriculum, observed = train_state.curriculum, dict[str, jax.Array]()
+    if not components.overlaps:
+        played = Played(plan, rollout, episodes, *estimates)
+        curriculum, observed = components.curriculum.observe(curriculum, observe_key, env, played)
     own = {k: x * unit if k in learner.value_metrics else x for k, x in update.metrics.items()}
     metrics = _scalars(own, *(x.metrics for x in results.values()))
     fault = first_fault(shaped.steps, update)  # Normalising would spread a NaN and clip infinity.
@@ -298,6 +316,73 @@ def learn(
     return strip_weak_types(train_state).detached(), report
 
 
+class Collected(struct.PyTreeNode):
+    """The first half of an update: the two parts of the state that it changes, and its rollout."""
+
+    curriculum: Any
+    actors: Actors
+    batch: tuple[jax.Array, Plan, Rollout, Episodes]
+    """The arguments of `learn`."""
+    observed: dict[str, jax.Array] | None = None
+    """If the halves overlap, the metrics of the curriculum, which has seen the rollout."""
+
+
+@compiled
+def collect_rollout(
+    components: Components,
+    train_state: TrainState,
+    key: jax.Array,
+    progress: jax.Array,
+    collector: Collector | None = None,
+) -> Collected:
+    """Plans a rollout and collects it."""
+    collector, now = collector or components.collector(), components.at(progress)
+    curriculum, plan, collect_key, learn_key = collector.bind(plan_rollout, now)(
+        train_state.curriculum, key
+    )
+    actors, rollout, episodes = collector.collect(
+        train_state.replace(**train_state.behind or {}).policy(now),
+        collect_key,
+        train_state.actors,
+        plan.queue,
+        task=plan.task,
+        restart=plan.restart,
+    )
+    actors = strip_weak_types(actors)
+    if not components.overlaps:
+        return Collected(curriculum, actors, (learn_key, plan, rollout, episodes))
+    # The next plan must not wait for the learner, so the curriculum gets no estimates.
+    whole = plan.replace(learn=True) if plan.learn is None else plan
+    played, observe_key = (
+        Played(whole, rollout, episodes, None, None),
+        jax.random.split(learn_key)[1],
+    )
+    curriculum, observed = now.curriculum.observe(curriculum, observe_key, now.env, played)
+    plan = Plan(None, None, plan.learn, None)  # type: ignore[arg-type]
+    batch = learn_key, plan, rollout, episodes
+    return strip_weak_types(Collected(curriculum, actors, batch, _scalars(observed)))
+
+
+@compiled
+def learn_from(
+    components: Components,
+    train_state: TrainState,
+    collected: Collected,
+    progress: jax.Array,
+    collector: Collector | None = None,
+    in_place: bool = False,
+) -> tuple[TrainState, Report]:
+    """The second half. With `in_place` it uses up the state's `Priorities`, to save a copy."""
+    collector, now = collector or components.collector(), components.at(progress)
+    train_state = train_state.caught_up().replace(curriculum=collected.curriculum, actors=None)
+    train_state = map_nodes(Priorities, Donated, train_state) if in_place else train_state
+    train_state, report = collector.bind(learn, now)(train_state, *collected.batch, progress)
+    if now is not components:
+        report = report.replace(learner=components.schedule_columns(now) | report.learner)
+    report = report.replace(curriculum=collected.observed or report.curriculum)
+    return train_state.replace(actors=collected.actors), report
+
+
 def one_update(
     components: Components,
     train_state: TrainState,
@@ -306,31 +391,12 @@ def one_update(
     collector: Collector | None = None,
     in_place: bool = False,
 ) -> tuple[TrainState, Report]:
-    """Plans a rollout, collects it and learns from it. The new state is `detached`.
-
-    With `in_place`, it uses up the `Priorities` in `train_state`, which saves a copy of them.
-    """
-    collector = collector or components.collector()
-    now = components.at(progress)
-    curriculum, plan, collect_key, learn_key = collector.bind(plan_rollout, now)(
-        train_state.curriculum, key
+    """Plans a rollout, collects it and learns from it. The new state is `detached`."""
+    collected = collect_rollout.function(components, train_state, key, progress, collector)
+    after, report = learn_from.function(
+        components, train_state, collected, progress, collector, in_place
     )
-    actors, rollout, episodes = collector.collect(
-        train_state.policy(now),
-        collect_key,
-        train_state.actors,
-        plan.queue,
-        task=plan.task,
-        restart=plan.restart,
-    )
-    train_state = train_state.replace(curriculum=curriculum, actors=None)
-    train_state = map_nodes(Priorities, Donated, train_state) if in_place else train_state
-    train_state, report = collector.bind(learn, now)(
-        train_state, learn_key, plan, rollout, episodes, progress
-    )
-    if now is not components:
-        report = report.replace(learner=components.schedule_columns(now) | report.learner)
-    return train_state.replace(actors=strip_weak_types(actors)), report
+    return after, report
 
 # %% ../../nbs/api/training/update.ipynb #b661785b
 Updater = Callable[[TrainState, Any, Any], tuple[TrainState, Report]]
