@@ -46,8 +46,10 @@ def test_refreshes_follow_the_budget_and_the_size_of_an_update():
         return rlnb.SFL(**options).fitted(MAZE, learner, steps)[0].refresh_every
 
     ppo, dqn = rlnb.PPO(num_envs=16, rollout_steps=128), rlnb.DQN(num_envs=4, rollout_steps=4)
-    assert (period(ppo, 10**7), period(ppo, 400 * 2048)) == (150, 100)
-    assert period(dqn, 10**7) == (4096 * 100 + 2 * 256 * 750) / 10 / 16
+    assert (period(ppo, 10**7, race=False), period(ppo, 400 * 2048)) == (150, 100)
+    assert period(ppo, 10**7, buffer_size=64, score_steps=1024) == 1.5 * 64 * 1024 / 2048
+    assert period(dqn, 10**7, race=False) == (4096 * 100 + 2 * 256 * 750) / 10 / 16
+    assert period(dqn, 10**7) == 1024 * 750 / 4 / 10 / 16
     assert period(dqn, 10**7, refresh_every=150) == 150
 
 
@@ -64,7 +66,19 @@ def test_harder_levels_are_favoured_only_after_a_check_for_a_path():
     def bonus(**options):
         return rlnb.SFL(**options).fitted(MAZE, rlnb.PPO(), 10**7)[0].failure_bonus
 
-    assert bonus(skip_unsolvable=False) < 0 < bonus() and bonus(failure_bonus=-0.01) == -0.01
+    assert bonus() < 0 < bonus(skip_unsolvable=True)
+    assert bonus(skip_unsolvable=True, failure_bonus=-0.01) == -0.01
+
+
+def test_levels_race_unless_the_options_or_the_environment_need_fixed_steps():
+    def races(env=MAZE, **options):
+        sfl = rlnb.SFL(**options).fitted(env, rlnb.PPO(), 10**7)[0]
+        assert sfl.share == (1 if sfl.race else 1 / 3)
+        return sfl.race
+
+    assert races() and races(screen_steps=None)
+    assert not any([races(screen_steps=50), races(score="return"), races(rlnb.make("Pendulum"))])
+    assert not races(rlnb.make("gymnasium:FrozenLake-v1"))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +88,7 @@ def test_a_preset_keeps_its_curriculum(name):
     parts = from_preset(dict, name, {})
     stated = parts["curriculum"]
     fitted, _ = stated.fitted(parts["env"], parts["learner"], parts["steps"])
-    assert fitted == (stated.replace(failure_bonus=0.05) if name == "maze-sfl" else stated)
+    assert fitted == stated
 
 
 def test_a_presets_rate_outranks_the_default_for_pixels():
@@ -100,7 +114,7 @@ def test_random_actions_change_the_success_of_a_greedy_agent_by_their_share(kind
     env, key = rlnb.probes.RandomGoal(), jax.random.key(0)
     learner = kind(num_envs=4, rollout_steps=4, hidden=(4,))
     levels = LevelSet(env, jnp.arange(2))
-    sfl = rlnb.SFL(levels, buffer_size=2, score_steps=20_000, score_epsilon=0.2)
+    sfl = rlnb.SFL(levels, buffer_size=2, score_steps=20_000, score_epsilon=0.2, race=False)
     policy = rlnb.Run(env, learner, steps=16).policy
     rates = sfl.refresh(sfl.init(key, env, learner), key, env, policy).state.outcomes.success_rate
     assert jnp.allclose(jnp.abs(rates - 0.5), 0.4, atol=0.01)

@@ -18,8 +18,9 @@ def test_maze_presets_differ_in_the_curriculum_alone_and_work_at_any_budget():
     assert sfl.scoring_steps > 0 == dr.scoring_steps
 
 
-def test_navigation_presets_differ_in_the_curriculum_alone_and_never_check_levels():
-    sfl, dr = (rlnb.preset(f"navigation-{name}") for name in ("sfl", "dr"))
+@pytest.mark.parametrize("task", ["maze", "navigation"])
+def test_presets_differ_in_the_curriculum_alone_and_never_check_levels(task):
+    sfl, dr = (rlnb.preset(f"{task}-{name}") for name in ("sfl", "dr"))
     assert (sfl.env, sfl.learner) == (dr.env, dr.learner) and dr.curriculum == rlnb.Uniform()
     assert not sfl.env.solvable and not sfl.curriculum.skip_unsolvable
 

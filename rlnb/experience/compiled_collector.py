@@ -62,10 +62,10 @@ def block_size(count: int) -> int:
     return min(count, 128 if on_cpu() else accelerator_block())
 
 
-def _padded(tree: Any) -> Any:
-    """NumPy arrays whose last row is repeated up to their `padded_size`."""
+def _padded(tree: Any, least: int = 0) -> Any:
+    """NumPy arrays whose last row is repeated up to their `padded_size`, or that of `least`."""
     count = count_rows(tree)
-    return take(jax.device_get(tree), np.arange(padded_size(count)).clip(max=count - 1))
+    return take(jax.device_get(tree), np.arange(padded_size(max(count, least))).clip(max=count - 1))
 
 # %% ../../nbs/api/experience/compiled_collector.ipynb #789fd75e
 class _Play(struct.PyTreeNode):
@@ -283,7 +283,7 @@ class CompiledCollector:
     ) -> Episodes:
         env, count = self.env, len(listed.rows)
         start_key, play_key = split_key(key)
-        rows, tasks = _padded((listed.rows, listed.tasks))
+        rows, tasks = _padded((listed.rows, listed.tasks), count_rows(listed.levels))
         listed = listed.replace(levels=_padded(listed.levels), rows=rows, tasks=tasks)
         pacer, listed = Pacer(), jax.device_put(listed)
         with current_code():

@@ -53,12 +53,14 @@ class Outcomes(struct.PyTreeNode):
         episodes: How many finished.
         total_return: The sum of their returns.
         squared_deviations: The sum of the squares of their returns' distances from the mean.
+        total_steps: The sum of their lengths, where it is kept.
     """
 
     wins: Any
     episodes: Any
     total_return: Any
     squared_deviations: Any = None
+    total_steps: Any = None
 
     def adding(self, new: Episodes) -> "Outcomes":
         """The totals after one more step, with Welford's update of the deviations."""

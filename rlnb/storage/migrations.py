@@ -76,8 +76,9 @@ ADDED: dict[int, dict[str, Json]] = {
         "learners.DQN": _MEMORY | _PRIORITIES | {"atoms": None},
         "learners.SAC": _MEMORY | {"imitation_coef": 1.0, "anchor_coef": 1.0},
         "learners.XQC": {"imitation_coef": 1.0, "anchor_coef": 1.0},
-        "Run": {"data": None, "critic_warmup": 0, "unshifted_actions": True, "watch": []},
-        "curricula.SFL": {"score_epsilon": 0.0},
+        "Run": {"data": None, "critic_warmup": 0, "unshifted_actions": True, "watch": []}
+        | {"lagged_rollouts": False},
+        "curricula.SFL": {"score_epsilon": 0.0, "race": False, "unsolved": 0.0},
         "envs.Navigation": {"robots": 1},
         **{f"learners.{name}": {"central_critic": False} for name in ("VPG", "A2C", "PPO")},
     },

@@ -18,7 +18,7 @@ from rlnb.runs.pretrained import pack_agent
 SETTINGS = {
     "maze-sfl": {"snapshot_every": 3_000_000, "log_every": 100_000},
     "maze-generalist": {"log_every": 100_000},
-    "navigation-sfl": {"snapshot_every": 8_000_000, "log_every": 200_000},
+    "navigation-sfl": {"snapshot_every": 2_000_000, "log_every": 50_000},
     "swapped-owl": {"snapshot_every": 144_000, "log_every": 6000},
     "road-attention": {"log_every": 20_000},
     "fourbands-denoised": {},

@@ -1,10 +1,10 @@
-"""`maze-sfl` on one core and on two, with and without `lagged_refresh`: 150 updates and a refresh.
+"""`maze-sfl` on one core and on two, with and without its lags: 200 updates and two refreshes.
 
     python tests/benchmarks/core_speed.py [--turns 3] [--save]
 
 Each turn is a new process that starts from the shipped agent's weights, so scoring sees a trained
-policy. The second period is timed, which leaves out compiling. `refresh` is how long training
-stands still, with one update. It needs Linux. Run nothing else beside it.
+policy. The first period is not timed, which leaves out compiling. `weights` is a digest of the
+result. It needs Linux. Run nothing else beside it.
 """
 
 import argparse
@@ -16,20 +16,24 @@ import tempfile
 
 from record import save_result
 
-CASES = {"one core": (1, 0), "two cores": (2, 0), "two cores, lagged": (2, 1)}
+CASES = {
+    "one core, no lags": (1, 0),
+    "two cores, no lags": (2, 0),
+    "one core": (1, 1),
+    "two cores": (2, 1),
+}
 WORKER = """
-import json, os, sys, time
+import json, os, sys, zlib
 cores, lagged, seed = map(int, sys.argv[1:])
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-import rlnb
+import jax, rlnb
 
-options = {"init_from": rlnb.pretrained("maze-sfl"), "lagged_refresh": bool(lagged)}
-run = rlnb.preset("maze-sfl", seed=seed, eval_every=None, log_every=1, **options)
-run.train(301 * run.learner.batch_size, progress=False)
-at = run.metrics.seconds  # A row for each update.
-seconds = {"updates": at[299] - at[150], "refresh": at[300] - at[299], "seconds": at[300] - at[150]}
-seconds = {name: round(x, 2) for name, x in seconds.items()}
-print(json.dumps(seconds | {"success": round(float(run.episodes.success.mean()), 4)}))
+options = dict.fromkeys(["lagged_rollouts", "lagged_refresh"], bool(lagged))
+options |= {"init_from": rlnb.pretrained("maze-sfl"), "eval_every": None, "log_every": 1}
+run = rlnb.preset("maze-sfl", seed=seed, **options)
+at = run.train(301 * run.learner.batch_size, progress=False).metrics.seconds  # One for each update.
+weights = zlib.crc32(b"".join(x.tobytes() for x in jax.tree.leaves(run.policy.params)))
+print(json.dumps({"seconds": round(at[300] - at[100], 2), "weights": f"{weights:08x}"}))
 """
 
 

@@ -56,18 +56,17 @@ def plot_level_scores(table: pd.DataFrame, *, top: float = 0.1, ax: Any = None) 
     return figure
 
 # %% ../../../nbs/api/views/methods/curricula.ipynb #abf943a2
-CURVES = {
-    "learnability": ["buffer_learnability_before", "sampled_learnability_mean"],
-    "success rate": ["buffer_success_before", "sampled_success_mean"],
-    "mean buffer score": ["buffer_score"],
-    "return in training": ["episode_return"],
-}
+CURVES = [
+    (title, [f"buffer_{name}_{when}", f"sampled_{name}_mean"])
+    for when in ("before", "after")
+    for title, name in [("learnability", "learnability"), ("success rate", "success")]
+] + [("mean buffer score", ["buffer_score"]), ("return in training", ["episode_return"])]
 
 
 def plot_refresh(buffer: Buffer, step: int, metrics: pd.DataFrame) -> "Figure":
     """The top of a buffer, above the curriculum's curves with `step` marked."""
     filled = set(metrics.columns[metrics.notna().any()])
-    panels = [(title, x) for title, x in CURVES.items() if filled.issuperset(x)][:2]
+    panels = [(title, x) for title, x in CURVES if filled.issuperset(x)][:2]
     drawable = buffer.levels.env.has("render")
     down, across, height = (1, 1, 3.4)
     if drawable:
