@@ -59,6 +59,7 @@ from .learners.continual.bandit import Bandit as Bandit
 from .learners.world_models.denoised import DenoisedMDP as DenoisedMDP
 from .learners.off_policy.dqn import DQN as DQN
 from .learners.world_models.dreamer import DreamerV1 as DreamerV1
+from .learners.world_models.dreamer_v3 import DreamerV3 as DreamerV3
 from .learners.continual.last_layers import BayesianLayers as BayesianLayers
 from .learners.continual.owl import OWL as OWL
 from .learners.continual.owl import with_bandit as with_bandit
@@ -91,6 +92,7 @@ from .views.methods.continual import plot_along as plot_along
 from .views.methods.continual import plot_bars as plot_bars
 from .views.methods.continual import plot_tasks as plot_tasks
 from .views.plots.heatmaps import plot_map as plot_map
+from .views.methods.imagination import plot_imagined as plot_imagined
 from .views.methods.world_models import film_model as film_model
 from .views.methods.world_models import plot_probes as plot_probes
 from .views.methods.curricula import plot_level_scores as plot_level_scores

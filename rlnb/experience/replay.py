@@ -41,11 +41,22 @@ def _observations(spaces: Spaces, on: Placement, *shape: int) -> Table:
     return HostTable.zeros(jax.eval_shape(make)) if on_host else DeviceTable(make())
 
 
-def _columns(spaces: Spaces, *shape: int) -> dict[str, jax.Array]:
+def _columns(spaces: Spaces, *shape: int, masks: bool) -> dict[str, jax.Array]:
     real = isinstance(spaces.action, gym.Box)
     action = jnp.zeros(shape + spaces.action.shape, jnp.float32 if real else jnp.int32)
     others = (jnp.zeros(shape, x) for x in (jnp.float32, bool, bool, bool, jnp.int32))
-    return dict(zip(_COLUMNS, (action, *others), strict=True))
+    columns = dict(zip(_COLUMNS, (action, *others), strict=True))
+    if masks:
+        columns["next_mask"] = jnp.zeros(shape + all_legal(spaces.action, 1).shape[1:], bool)
+    return columns
+
+
+def _neutral(spaces: Spaces, obs: bool, reward: bool) -> Normalizers | None:
+    """Statistics that change nothing, for a buffer that will be given the run's."""
+    if not (obs or reward):
+        return None
+    wanted = Normalizers.create(spaces.observation, 0, obs=obs, reward=reward)
+    return map_nodes(Moments, lambda x: Moments.around(x.mean), wanted).replace(running_return=None)
 
 
 def _as_transition(obs: Any, columns: dict[str, Any], next_obs: Any = None) -> Transition:
@@ -141,13 +152,11 @@ class Replay(Store):
         final_slots = _final_period(*shape[1:])
         if not short_episodes and final_slots * count_bytes(newest) > _FEW_BYTES * num_envs:
             final_slots //= 8
-        columns: dict[str, Any] = _columns(spaces, *shape)
+        columns: dict[str, Any] = _columns(spaces, *shape, masks=masks)
         columns["final"] = jnp.full(shape, -1, jnp.int32)
-        if masks:
-            columns["next_mask"] = jnp.zeros(shape + all_legal(spaces.action, 1).shape[1:], bool)
         if extras is not None:
             columns["extras"] = jax.tree.map(lambda x: jnp.zeros(shape + x.shape, x.dtype), extras)
-        empty = cls(
+        return cls(
             obs=_observations(spaces, on, *shape),
             columns=DeviceTable(columns),
             cursor=count,
@@ -157,12 +166,8 @@ class Replay(Store):
             finals=_observations(spaces, on, parts, final_slots),
             final_cursor=count,
             most_finals=jnp.int32(0),
+            normalizers=_neutral(spaces, normalized, normalized_reward),
         )
-        if not (normalized or normalized_reward):
-            return empty
-        wanted = Normalizers.create(spaces.observation, 0, obs=normalized, reward=normalized_reward)
-        neutral = map_nodes(Moments, lambda x: Moments.around(x.mean), wanted)
-        return empty.replace(normalizers=neutral.replace(running_return=None))
 
     def prioritized(self, window: int = 1) -> Self:
         """An empty buffer of one part, with priorities for windows of at least `window` steps."""
@@ -312,19 +317,32 @@ class Replay(Store):
             key, part_key = jax.random.split(key)
             part = jax.random.randint(part_key, (count,), 0, len(self.size))
         steps = self.read(*self.draw(key, count, length, part, whole=True)[0])
-        obs, next_obs = map(self.scales.scale_obs, (steps.obs, steps.next_obs))
+        obs = self.scales.scale_obs(steps.obs)
+        next_obs = None if self.finals is None else self.scales.scale_obs(steps.next_obs)
         return steps.replace(
             obs=obs, next_obs=next_obs, reward=steps.reward / self.scales.reward_unit
         )
 
     @classmethod
     def for_frames(
-        cls, spaces: Spaces, capacity: int, num_envs: int, *, on: Placement = "device"
+        cls,
+        spaces: Spaces,
+        capacity: int,
+        num_envs: int,
+        *,
+        on: Placement = "device",
+        masks: bool = False,
+        normalized: bool = False,
     ) -> Self:
-        """An empty buffer for `capacity` frames in all, with a part for each environment."""
+        """An empty buffer for `capacity` frames in all, with a part for each environment.
+
+        The keywords are those of `create`. A frame's `next_mask` has the legal actions at its obs.
+        """
         shape, count = (num_envs, -(-capacity // num_envs), 1), jnp.zeros(num_envs, jnp.int32)
-        tables = _observations(spaces, on, *shape), DeviceTable(_columns(spaces, *shape))
-        return cls(*tables, count, count, zeros(spaces.observation, num_envs, 1), shape[1])
+        columns = DeviceTable(_columns(spaces, *shape, masks=masks))
+        newest, scales = zeros(spaces.observation, num_envs, 1), _neutral(spaces, normalized, False)
+        obs = _observations(spaces, on, *shape)
+        return cls(obs, columns, count, count, newest, shape[1], normalizers=scales)
 
     def add_frames(self, steps: Transition, keep: Any = True) -> Self:
         """With a frame for each start of an episode, and for each of `steps` where `keep` holds."""
@@ -343,6 +361,8 @@ class Replay(Store):
             "task": steps.task,
         }
         arrivals["episode_start"] = jnp.zeros_like(starts)
+        arrivals |= self._optional_columns(steps)
+        firsts |= self._optional_columns(steps.replace(next_mask=steps.mask))
 
         def interleave(first: Any, arrival: Any) -> jax.Array:
             return jnp.stack([first, arrival], 1).reshape(2 * time, envs, 1, *first.shape[2:])

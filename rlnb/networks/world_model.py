@@ -15,7 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from ..core.spaces import Spaces, is_byte_image, zeros
+from ..core.image_layouts import feature_shapes
+from ..core.masks import all_legal, or_any
+from ..core.spaces import Spaces, assemble, is_byte_image, parts_of, split_last_axis, zeros
 from ..core.transition import Transition
 from .encoders import Flat
 from .rssm import RSSM, Head, Latent, Latents, Normals
@@ -52,9 +54,9 @@ class Filtered(struct.PyTreeNode):
 
     latents: Latents
     """The state at each frame, with s sampled from the posterior."""
-    posteriors: Normals
+    posteriors: dict[str, Any]
     """The distribution of s after seeing the frame."""
-    priors: Normals
+    priors: dict[str, Any]
     """The distribution of s before seeing it."""
 
 
@@ -72,8 +74,8 @@ class WorldModel(struct.PyTreeNode):
 
     params: Any
     """The weights of `network`."""
-    network: WorldNetwork = struct.field(pytree_node=False)
-    """The flax module."""
+    network: Any = struct.field(pytree_node=False)
+    """The flax module, such as a `WorldNetwork`."""
 
     def _apply(self, method: Any) -> Any:
         return self.network.apply({"params": self.params}, method=method)
@@ -102,7 +104,7 @@ class WorldModel(struct.PyTreeNode):
 
     def step(
         self, latents: Latents, action: jax.Array, noise: jax.Array, embedding: Any = None
-    ) -> tuple[Latents, Normals]:
+    ) -> tuple[Latents, dict[str, Any]]:
         """One step of the dynamics: filtered if there is an `embedding`, and else imagined.
 
         To imagine, `latents` and `noise` may hold x alone.
@@ -142,13 +144,23 @@ class WorldModel(struct.PyTreeNode):
         decoded: jax.Array = self._apply(lambda network: network.decoder(features))
         return decoded.reshape(len(decoded), -1)
 
-    def picture(self, latents: Latents) -> jax.Array:
-        """The decoded image as bytes."""
+    def unscaled(self, flat: jax.Array) -> jax.Array:
+        """From `scaled` observations to their `features`, both flat: [rows, numbers]."""
+        return flat + self.network.offset
+
+    def observation(self, latents: Latents) -> Any:
+        """The decoded observation, with bytes for an image and the likeliest of any categories."""
         space = self.network.spaces.observation
-        if not is_byte_image(space):
-            raise ValueError(f"Only observations that are bytes make a picture, not {space}.")
-        pixels = jnp.clip(self.decode(latents) + self.network.offset, 0, 1)
-        return jnp.round(255 * pixels).astype(jnp.uint8).reshape(-1, *space.shape)
+
+        def member(part: Any, shape: tuple[int, ...], flat: jax.Array) -> jax.Array:
+            x = flat.reshape(len(flat), *shape)
+            if is_byte_image(part):
+                return jnp.round(255 * jnp.clip(x, 0, 1)).astype(jnp.uint8)
+            return x if shape == part.shape else x.argmax(-1) + part.start
+
+        shapes = feature_shapes(space)
+        pieces = split_last_axis(self.unscaled(self.decode(latents)), [*map(math.prod, shapes)])
+        return assemble(space, [*map(member, parts_of(space), shapes, pieces)])
 
     def reward(self, latents: Latents, part: str) -> jax.Array:
         """The share of "x" or "y" in the reward for arriving at `latents`."""
@@ -165,6 +177,17 @@ class WorldModel(struct.PyTreeNode):
         feature = latents["x"].feature
         logit: jax.Array = self._apply(lambda network: network.ending(feature))
         return logit[..., 0]
+
+    def legal(self, latents: Latents) -> jax.Array | None:
+        """The log-odds that each action is legal at `latents`, or None if it has no masks."""
+        return None
+
+    def imagined_mask(self, latents: Latents, key: jax.Array) -> Any:
+        """A sample of the legal actions at `latents`, or None."""
+        if (logits := self.legal(latents)) is None:
+            return None
+        space, drawn = self.network.spaces.action, jax.random.bernoulli(key, nn.sigmoid(logits))
+        return or_any(space, drawn & all_legal(space, 1))
 
 # %% ../../nbs/api/networks/world_model.ipynb #e3eb530f
 def fan_in_weights(key: jax.Array, template: Any) -> Any:

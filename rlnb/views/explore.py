@@ -14,7 +14,7 @@ from ..analysis.evaluation import Levels
 from ..core.options import checked
 from ..envs.catalog import as_levels
 from ..envs.levels import LevelSet
-from .methods import attention, continual, curricula, world_models  # noqa: F401
+from .methods import attention, continual, curricula, imagination, world_models  # noqa: F401
 from rlnb.views.widgets import (  # noqa: F401  Importing a view registers it.
     editor,
     episode,

@@ -18,7 +18,7 @@ from ...core.transition import Transition
 from ...envs.catalog import as_env
 from ...envs.contract import Env
 from ...experience.backends import collector_for
-from ...learners.world_models.model_pictures import as_frames, follow
+from ...learners.world_models.model_pictures import follow, frames_for
 from ...utils.trees import concatenate, take
 
 
@@ -51,7 +51,7 @@ def model_learner(policy: Policy, env: Env | str) -> tuple[Any, Env]:
         raise TypeError(f"Expected a policy, such as run.policy, not {policy!r}.")
     if not policy.learner.has_world_model:
         name = type(policy.learner).__name__
-        raise TypeError(f"{name} has no world model. DreamerV1 and DenoisedMDP do.")
+        raise TypeError(f"{name} has no world model. The Dreamers and DenoisedMDP do.")
     env = as_env(env) if isinstance(env, str) or callable(env) else env
     if not isinstance(env, Env):
         raise TypeError(f"Expected an environment, such as run.env, not {env!r}.")
@@ -87,7 +87,7 @@ def probe_latents(
     the rest.
 
     Args:
-        policy: The policy of a `DreamerV1` or a `DenoisedMDP`.
+        policy: That of a learner with a world model.
         env: An environment whose steps give the true factors as `info["factors"]`.
         episodes: How many to play. By default 300, or 6 if the environment is stepped in Python.
         seed: The seed of the episodes.
@@ -105,7 +105,7 @@ def probe_latents(
     features, tables = [], {}
     with current_code():
         for number, steps in enumerate(random_episodes(env, count, seed, repeat, max_steps)):
-            frames = as_frames(steps, env.action_space, repeat)
+            frames = frames_for(policy, steps)
             tables[number] = _factors(frames.info, env).iloc[5:]
             features.append(take(follow(model, frames, rng), slice(5, None)))
     factors = pd.concat(tables)
