@@ -4911,6 +4911,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                'rlnb.runs.run.Run.explore': ('api/runs/run.html#run.explore', 'rlnb/runs/run.py'),
                                'rlnb.runs.run.Run.extend': ('api/runs/run.html#run.extend', 'rlnb/runs/run.py'),
                                'rlnb.runs.run.Run.gallery': ('api/runs/run.html#run.gallery', 'rlnb/runs/run.py'),
+                               'rlnb.runs.run.Run.imagine': ('api/runs/run.html#run.imagine', 'rlnb/runs/run.py'),
                                'rlnb.runs.run.Run.learner': ('api/runs/run.html#run.learner', 'rlnb/runs/run.py'),
                                'rlnb.runs.run.Run.metrics': ('api/runs/run.html#run.metrics', 'rlnb/runs/run.py'),
                                'rlnb.runs.run.Run.player': ('api/runs/run.html#run.player', 'rlnb/runs/run.py'),

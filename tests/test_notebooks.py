@@ -27,6 +27,7 @@ FORKS.set_forkserver_preload(
 CHANGES_THE_PROCESS = re.compile(r"jax\.config\.update|cache_compilation|os\.environ|@register_")
 # These train for longer than they compile, so optimised programs pay.
 TRAINING = {"api/analysis/value_maps", "api/learners/world_models/dreamer"}
+TRAINING |= {"api/learners/world_models/dreamer_v3"}
 # These take over 20 seconds each, and are in the integration tier.
 LONG = TRAINING | {f"api/curricula/{x}" for x in ("sfl", "plr", "pool")}
 LONG |= {f"api/learners/{x}" for x in ("continual/owl", "off_policy/sac")}

@@ -65,4 +65,4 @@ def categorical_target(
     Z follows `next_logits` [rows, atoms]. `reward` and `discount` are [rows].
     """
     moved = two_hot(reward[:, None] + discount[:, None] * atoms, atoms)
-    return jax.lax.stop_gradient((jax.nn.softmax(next_logits)[..., None] * moved).sum(-2))
+    return jax.lax.stop_gradient(jnp.einsum("rj,rji->ri", jax.nn.softmax(next_logits), moved))

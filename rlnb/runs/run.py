@@ -16,6 +16,7 @@ import pandas as pd
 
 from ..analysis.diagnosis import Advice, diagnose
 from ..analysis.evaluation import Head, Levels, evaluate
+from ..analysis.methods.imagination import Imagined, imagine
 from ..analysis.trajectories import Trajectory, rollout
 from ..analysis.worst_case import worst_case
 from ..core.learner import Learner
@@ -455,6 +456,33 @@ class Run:
         """
         how: dict[str, Any] = {"greedy": greedy, "seed": seed, "head": head, "max_steps": max_steps}
         return record(self._env_or_own(env), self.policy, episodes, levels=levels, **how)
+
+    @_suggesting
+    def imagine(
+        self,
+        trajectory: Trajectory,
+        step: int,
+        actions: Any = None,
+        futures: int = 8,
+        *,
+        horizon: int | None = None,
+        frozen: str = "",
+        greedy: bool = False,
+        seed: int = 0,
+    ) -> Imagined:
+        """What a world model expects from one moment on. `rlnb.plot_imagined` draws the result.
+
+        Args:
+            trajectory: An episode from `rollout`.
+            step: The moment. Within a held action, it is that of the action's first step.
+            actions: One for each of the first decisions. The agent chooses the rest.
+            futures: How many to sample.
+            horizon: The decisions in each. By default as many as `actions`, or else 15.
+            frozen: The parts of the latent state that keep their first values, by letter.
+            greedy, seed: As for `evaluate`.
+        """
+        how: Any = {"horizon": horizon, "frozen": frozen, "greedy": greedy, "seed": seed}
+        return imagine(self.env, self.policy, trajectory, step, actions, futures, **how)
 
     @_suggesting
     def worst_case(
