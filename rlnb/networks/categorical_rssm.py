@@ -103,7 +103,7 @@ def unimix(logits: jax.Array, classes: int) -> jax.Array:
 def straight_through(probs: jax.Array, noise: jax.Array) -> jax.Array:
     """Flat one-hot samples of `unimix`'s result, for standard normal `noise` [rows, variables]."""
     fixed, classes = jax.lax.stop_gradient(probs), probs.shape[1]
-    uniform, total, chosen = jax.scipy.special.ndtr(noise), 0.0, jnp.int32(0)
+    uniform, total, chosen = jax.scipy.special.ndtr(noise), jnp.float32(0), jnp.int32(0)
     for number in range(classes - 1):
         total += fixed[:, number]
         chosen += total < uniform

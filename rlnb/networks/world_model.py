@@ -146,7 +146,7 @@ class WorldModel(struct.PyTreeNode):
 
     def unscaled(self, flat: jax.Array) -> jax.Array:
         """From `scaled` observations to their `features`, both flat: [rows, numbers]."""
-        return flat + self.network.offset
+        return flat + float(self.network.offset)
 
     def observation(self, latents: Latents) -> Any:
         """The decoded observation, with bytes for an image and the likeliest of any categories."""

@@ -124,7 +124,8 @@ def imagine(
     size = count_bytes(zeros(env.observation_space))
     require_memory(16 * size * futures * len(time), f"Imagining {futures:,} futures")
 
-    plan = np.resize(np.float32(given), (len(time), *space.shape)), time < len(given)
+    shape: Any = (len(time), *policy.spaces.action.shape)
+    plan = np.resize(np.array(given, np.float32), shape), time < len(given)
     past = take(frames_for(policy, trajectory.steps), slice(start + 1))
     key, held = key_for(seed, "imagine"), {name: np.bool(name in frozen) for name in parts}
     with current_code():

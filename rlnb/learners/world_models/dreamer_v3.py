@@ -294,8 +294,5 @@ class DreamerV3(_DreamerV3Options):
 
         learnt = {x: getattr(state, x) for x in ("params", "optimizer", "target", "percentiles")}
         learnt, means = averaged_steps(step, learnt, ready * self.gradient_steps)
-        loss, metrics = (
-            means.pop("loss"),
-            {k: jnp.where(ready, x, jnp.nan) for k, x in means.items()},
-        )
-        return Update(state.replace(**learnt), loss, metrics)
+        metrics = {name: jnp.where(ready, x, jnp.nan) for name, x in means.items()}
+        return Update(state.replace(**learnt), means["loss"], metrics)
