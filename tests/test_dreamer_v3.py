@@ -13,13 +13,13 @@ from rlnb.core.spaces import Spaces, zeros
 
 integration, slow = pytest.mark.integration, pytest.mark.slow
 SMALL = {"minibatch_size": 8, "sequence_length": 4, "horizon": 2, "imagined_frames": 4}
-LEARNER = rlnb.DreamerV3(**SMALL, learning_starts=64, buffer_size=4096, gradient_steps=8, gamma=0.5)
+LEARNER = rlnb.DreamerV3(**SMALL, learning_starts=64, buffer_size=8192, gradient_steps=8, gamma=0.5)
 LEARNER = LEARNER.replace(actor_lr=2e-3)
 
 
 def rooms(**options):
     learner = LEARNER.replace(learning_starts=1024)  # So that it has tried every action.
-    return rlnb.Run(Rooms(), learner, steps=2560, outcomes=("illegal",), **options)
+    return rlnb.Run(Rooms(), learner, steps=4096, outcomes=("illegal",), **options)
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def test_imagined_rewards_and_endings_are_the_tasks(run, actions):
 
 @integration
 def test_a_run_resumes_exactly(run, tmp_path):
-    rooms(dir=tmp_path / "run").train(1536, progress=False)
+    rooms(dir=tmp_path / "run").train(3584, progress=False)
     resumed = rlnb.load(tmp_path / "run", env=Rooms()).train(progress=False)
     assert_same_run(run, resumed, tmp_path)
 

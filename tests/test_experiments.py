@@ -137,6 +137,7 @@ def columns_of(run):
         ("Pendulum", rlnb.SAC(**REPLAY, policy_delay=2, gradient_steps=2)),
         ("Pendulum", XQC(**REPLAY, actor_hidden=(4,), gradient_steps=2)),
         pytest.param("Pendulum", rlnb.DreamerV1(), marks=pytest.mark.slow),
+        ("CartPole", rlnb.DreamerV3()),
     ],
     ids=lambda x: type(x).__name__,
 )

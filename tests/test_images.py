@@ -32,6 +32,7 @@ LEARNERS = {
     "SAC": (rlnb.SAC(buffer_size=1000), TORQUE),
     "OWL": (rlnb.OWL(base=rlnb.DQN(buffer_size=1000), heads=2), CHOICE),
     "DreamerV1": (rlnb.DreamerV1(**images.DREAMER), TORQUE),
+    "DreamerV3": (rlnb.DreamerV3(buffer_size=1000), CHOICE),
     "DenoisedMDP": (rlnb.DenoisedMDP(**images.DREAMER), TORQUE),
 }
 

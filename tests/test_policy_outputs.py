@@ -120,7 +120,7 @@ def test_gymnasium_gets_members_of_its_own_space():
     assert seen and all(map(MIXED.contains, seen))
 
 
-@pytest.mark.parametrize("learner", [rlnb.DQN, rlnb.PQN, rlnb.SAC, rlnb.DreamerV1])
+@pytest.mark.parametrize("learner", [rlnb.DQN, rlnb.PQN, rlnb.SAC, rlnb.DreamerV1, rlnb.DreamerV3])
 def test_other_learners_refuse_mixed_actions_by_name(learner):
     with pytest.raises(ValueError, match=r"needs .*not Dict.*PPO"):
         rlnb.Run(Driver(), learner(), steps=1)

@@ -252,8 +252,9 @@ def test_random_levels_that_cannot_fit_are_refused_by_name():
 
 
 WORK = "epochs critic_steps gradient_steps minibatch_size n_step heads sequence_length horizon"
-WORK += " imagination_starts edits mutants samples"
+WORK += " imagination_starts imagined_frames edits mutants samples"
 PARTS = "VPG PPO DQN PQN SAC OWL DreamerV1 DenoisedMDP RND SFL ACCEL EWC Functional BayesianLayers"
+PARTS += " DreamerV3"
 
 
 @pytest.mark.parametrize("name", PARTS.split())

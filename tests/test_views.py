@@ -31,7 +31,7 @@ VIEWS = {
     "navigation-sfl": ["episode", "editor", "curriculum", "failures"],
     "swapped-owl": ["episode", "editor", "failures", "values", "bandit"],
     "road-attention": ["episode", "failures", "attention"],
-    "fourbands-denoised": ["episode", "failures", "latents"],
+    "fourbands-denoised": ["episode", "failures", "imagine", "latents"],
 }
 EXPLAINING = ["what if", "why", "surprises"]
 
@@ -164,6 +164,20 @@ def test_the_view_of_latents(undrawn):
     assert moved == ["step", "level", "episode", "context", "freeze_x", "freeze_y"]
     frames = latent_frames(run.env, run.policy, rollout(run.env, run.policy)[0], "xy")
     assert np.ptp(frames["x and y frozen"], axis=0).max() <= 1 < np.ptp(frames["reconstruction"])
+
+
+@pytest.mark.integration
+def test_the_view_of_imagination(undrawn):
+    view = rlnb.pretrained("fourbands-denoised").explore(view="imagine")
+    moved = move_each(view, but=["hold"])
+    assert moved == ["step", "level", "episode", "horizon", "action", "freeze_x", "freeze_y"]
+    # The last action in the menu sets the second number to 1, in reality as in imagination.
+    view["hold"].value = 15
+    assert (view.imagined.action[..., 1] == 1).all() and (
+        view.imagined.real.action[:, 1] == 1
+    ).all()
+    view["hold"].value = 1
+    assert (view.imagined.real.action[1:, 1] < 1).any() and len(view.imagined.real.action) == 5
 
 
 @pytest.mark.parametrize(
