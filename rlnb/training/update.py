@@ -26,6 +26,7 @@ from ..core.normalizers import Normalizers
 from ..core.observations import worst_misfits
 from ..core.policy import Policy
 from ..core.schedules import resolved, schedules_in
+from ..core.seeds import shared_split
 from ..core.spaces import unshifted
 from ..core.transition import Rollout
 from ..core.watching import Watch, watched_update
@@ -264,7 +265,7 @@ def plan_rollout(components: Components, state: Any, key: jax.Array) -> tuple[An
     constant from one program to the next.
     """
     key = jax.random.wrap_key_data(key, impl="threefry2x32") if key.dtype == np.uint32 else key
-    keys = jax.random.split(key, 3)
+    keys = shared_split(key, 3)
     state, plan = components.curriculum.plan(state, keys[0], components.env, components.learner)
     return state, plan.replace(learn=None) if plan.learn is True else plan, keys[1], keys[2]
 
@@ -281,7 +282,7 @@ def learn(
 ) -> tuple[TrainState, Report]:
     """Transforms a rollout, updates the learner with it, and shows it to the curriculum."""
     env, learner = components.env, components.learner
-    learn_key, observe_key = jax.random.split(key)
+    learn_key, observe_key = shared_split(key, 2)
     plan = plan.replace(learn=True) if plan.learn is None else plan
     states, context = train_state.transform_states, Context(env, learner, plan.learn)
     if learner.offline:  # The normalisers have seen all of the data, and stay as they are.

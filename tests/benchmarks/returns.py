@@ -19,7 +19,8 @@ TASKS = ["hopper", "halfcheetah", "walker2d", "swimmer"]
 SEEDS = (
     {f"{task}-{method}": [0] for task in TASKS for method in ("ppo", "a2c", "vpg")}
     | dict.fromkeys(["halfcheetah-ppo", "walker2d-ppo", "halfcheetah-a2c"], range(3))
-    | {"hopper-ppo": range(10), "swimmer-vpg": range(100, 105)}
+    | dict.fromkeys(["hopper-ppo", "walker2d-a2c"], range(200, 205))
+    | {"swimmer-vpg": range(100, 105)}
 )
 
 

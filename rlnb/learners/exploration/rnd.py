@@ -26,8 +26,8 @@ from ...utils.trees import select, take
 
 # %% ../../../nbs/api/learners/exploration/rnd.ipynb #4931f9a9
 def whiten(moments: Moments, x: jax.Array) -> jax.Array:
-    """(x - mean) / std, clipped to ±5."""
-    return jnp.clip((x - moments.mean) / moments.std, -5, 5)
+    """(x - mean) / std within ±5, and 0 for an entry that has never varied."""
+    return jnp.clip(moments.standardize(x), -5, 5)
 
 
 def prediction_error(predicted: jax.Array, target: jax.Array) -> jax.Array:
@@ -126,7 +126,7 @@ class RND(Transform):
             target=target,
             predictor=predictor,
             optimizer=Optimizer(self.lr).init(predictor),
-            obs=[Moments.around(x.mean(0)) for x in inputs],
+            obs=[Moments.empty(x.shape[1:]) for x in inputs],
             returns=Moments.around(jnp.float32(0)),
             running_return=jnp.zeros(len(inputs[0]), jnp.float32),
         )
