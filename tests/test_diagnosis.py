@@ -184,3 +184,26 @@ def test_normalizing_is_advised_only_to_a_learner_that_can_and_does_not(learner,
     spaces = rlnb.probes.Coin().spaces
     policy = rlnb.Policy(learner.fitted(spaces), None, Normalizers(), spaces)
     assert cure in repr(diagnose(pd.DataFrame({"episode_return": range(8)}), None, policy))
+
+
+class Duel(rlnb.Env):
+    """Each of two agents wins 1 with action 1, and loses `rivalry` of what the other wins."""
+
+    rivalry: float = rlnb.option(default=1.0, traced=True)
+    num_agents = 2
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def sample_level(self, key):
+        return np.zeros(2, np.int32)
+
+    def reset(self, key, level):
+        return level, level
+
+    def step(self, key, state, actions):
+        return state, rlnb.Step(state, 0.5 + actions - self.rivalry * actions[::-1], True)
+
+
+@pytest.mark.integration
+def test_a_game_of_constant_sum_is_not_judged_by_its_mean_return():
+    assert [x.check for x in diagnose(*untrained(Duel()))] == ["constant_sum"]
+    assert "constant_sum" not in [x.check for x in diagnose(*untrained(Duel(rivalry=0.5)))]
