@@ -35,6 +35,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'rlnb.analysis.checks._same': ('api/analysis/checks.html#_same', 'rlnb/analysis/checks.py'),
                                       'rlnb.analysis.checks.constant_observations': ( 'api/analysis/checks.html#constant_observations',
                                                                                       'rlnb/analysis/checks.py'),
+                                      'rlnb.analysis.checks.constant_sum': ( 'api/analysis/checks.html#constant_sum',
+                                                                             'rlnb/analysis/checks.py'),
                                       'rlnb.analysis.checks.doing_nothing': ( 'api/analysis/checks.html#doing_nothing',
                                                                               'rlnb/analysis/checks.py'),
                                       'rlnb.analysis.checks.fallen_returns': ( 'api/analysis/checks.html#fallen_returns',
