@@ -33,6 +33,9 @@ def test_it_keeps_to_masks_in_reality_and_in_imagination(run):
     assert run.evaluate(episodes=16, greedy=True).episode_return.tolist() == [1.5] * 16
     assert run.policy.value([0])[0] == pytest.approx(0.5 + 0.5 * 1, abs=0.1)
 
+    with pytest.raises(ValueError, match="illegal at step 0"):
+        run.imagine(run.rollout()[0], 0, [2])
+
     # With an actor that likes every action alike, only the model's masks rule any out.
     params = run.policy.params | {"actor": jax.tree.map(np.zeros_like, run.policy.params["actor"])}
     policy = run.policy.replace(state=run.policy.state.replace(params=params))

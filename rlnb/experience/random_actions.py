@@ -19,7 +19,7 @@ from ..core.learner import Decision, Learner, Mode, Percept
 from ..core.masks import mask_option, masked
 from ..core.normalizers import Normalizers
 from ..core.policy import Policy
-from ..core.spaces import Spaces, is_composite, join_action, parts_of
+from ..core.spaces import Spaces, count_choices, is_composite, join_action, parts_of
 from ..core.transition import Transition
 from ..utils.trees import select
 
@@ -74,8 +74,10 @@ def random_episode(env: Any, rng: np.random.Generator, repeat: int, max_steps: i
     obs = copy.deepcopy(env.reset(seed=int(rng.integers(2**31)))[0])
     space, rows = env.action_space, []
     for time in range(max_steps):
-        if time % repeat == 0:
+        if time % repeat == 0 and isinstance(space, gym.Box):
             action = rng.uniform(space.low, space.high).astype(space.dtype)
+        elif time % repeat == 0:
+            action = rng.integers(count_choices(space)) + getattr(space, "start", 0)
         after, reward, terminated, truncated, info = copy.deepcopy(env.step(action))
         kept = {"factors": info.get("factors")}
         row: Any = (obs, action, reward, terminated, truncated, time == 0, 0, after, None, kept)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..forks import checked_raw_action
+from ..forks import checked_raw_action, is_legal
 from .world_models import model_learner
 from ..trajectories import Trajectory
 from ...compiling.programs import compiled
@@ -41,7 +41,8 @@ class Imagined:
         steps: [horizon + 1]: the episode's step at the start, and after each decision.
         obs: [horizon + 1, futures, ...]: the observations then. The first is a reconstruction.
         action: [horizon, futures, ...]: the decisions.
-        reward: [horizon, futures]: the reward for each, if the episode had not yet ended.
+        reward: [horizon, futures]: the reward for each, if the episode had not yet ended. It is
+            that of training, with any shaping or bonus, which `real` lacks.
         ending: [horizon, futures]: the chance that it terminates the episode, likewise. A time
             limit is no termination.
         real: The episode's own transitions from the start on, for at most as many steps.
@@ -111,11 +112,14 @@ def imagine(
     learner, env = model_learner(policy, env)
     if not isinstance(trajectory, Trajectory):
         raise TypeError(f"Expected one episode, such as run.rollout()[0], not {trajectory!r:.80}.")
-    if actions is not None and not np.iterable(actions):
+    if not np.iterable(actions := () if actions is None else actions):
         raise TypeError(f"actions must be a sequence with one for each decision, not {actions!r}.")
     model, repeat, space = learner.model(policy.state), learner.action_repeat, env.action_space
     start = checked("step", step, int, low=0, high=len(trajectory) - 1) // repeat
-    given = [checked_raw_action(space, x) for x in (() if actions is None else actions)]
+    actions = list(actions)
+    given = [checked_raw_action(space, x) for x in actions]
+    if given and not is_legal(policy, trajectory, start * repeat, actions[0]):
+        raise ValueError(f"The action {actions[0]} is illegal at step {step}.")
     horizon = (len(given) or 15) if horizon is None else horizon
     time = np.arange(checked("horizon", horizon, int, low=max(1, len(given)), high=10**4))
     futures, parts = checked("futures", futures, int, low=1, high=10**4), list(model.blank(1))

@@ -109,7 +109,7 @@ class WorldModelLearner(Learner):
         "their summed reward.",
     )
     learning_starts: int = option(
-        default=5000, low=0, high=2**30, doc="The steps of random actions before any learning."
+        default=5000, low=0, high=2**30, doc="The steps before any learning: the prefill."
     )
     buffer_size: int = option(
         default=100_000, low=1, high=2**30, doc="The frames that replay holds."

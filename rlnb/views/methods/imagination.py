@@ -76,7 +76,8 @@ def _plot_strips(imagined: Imagined, real: Any, panel: Any) -> None:
 # %% ../../../nbs/api/views/methods/imagination.ipynb #b34d1c77
 CAPTION = (
     "The model saw the episode up to the first step shown. A future stops where it has more likely "
-    "terminated than not, and a cross marks the real episode's end."
+    "terminated than not, and a cross marks the real episode's end. Imagined rewards include "
+    "any shaping or bonus of training."
 )
 
 
