@@ -461,3 +461,27 @@ def test_a_clone_starts_an_off_policy_learner_without_random_actions(kind, tmp_p
     )
     assert run.policy.act([[0.0]])[0] == first
     assert abs(run.train(progress=False).policy.act([[0.0]])[0] - 5) < 0.4
+
+
+def test_the_atoms_span_the_returns_of_the_data_after_a_warm_start():
+    """The first run has seen no return above 1, and the data has one of 100."""
+    env, learner = rlnb.probes.ActionReward(), rlnb.DQN(**REPLAY, atoms=11)
+    first = rlnb.Run(env, learner, steps=64).policy
+    seen = first.normalizers.returns.span(jnp.ones(1), learner.return_limit)
+    first = first.replace(normalizers=first.normalizers.replace(returns=seen))
+    log = {"observations": [0], "actions": [1], "rewards": 100, "terminations": True}
+    data = rlnb.Dataset.from_arrays(env, **log)
+    run = rlnb.Run(env, learner, steps=64, data=data, init_from=first)
+    assert 100 / run.policy.normalizers.reward_unit == pytest.approx(learner.return_limit)
+
+
+def test_iql_follows_the_few_good_episodes_where_advantages_say_nothing():
+    """Action 1 is paid a step later, which the critics cannot see with a discount of 0."""
+    log = {"observations": [0, 0.5] * 3 + [0, 1], "actions": [0] * 6 + [1, 0]}
+    log |= {"rewards": [0] * 7 + [1], "terminations": [False, True] * 4}
+    data = rlnb.Dataset.from_arrays(GOAL, **log)
+    for episode_beta, action in (0, 0), (3, 1):
+        options = {"gamma": 0, "beta": 0, "episode_beta": episode_beta}
+        learner = rlnb.IQL(hidden=(8,), lr=0.03, num_envs=32, **options)
+        run = trained(GOAL, learner, data=data, steps=6400, eval_every=None)
+        assert run.policy.act([[0.0]])[0] == action

@@ -80,7 +80,8 @@ class DataCollector(CompiledCollector):
         else:
             offsets = np.arange(time)[:, None] + np.arange(rows) * size // rows
             index = (actors.env_state + offsets) % size
-        steps = shard(self.data.read(0, index, 0), axis=1)
+        info = {"episode_return": self.data.columns.read(0, index, 0)["episode_return"]}
+        steps = shard(self.data.read(0, index, 0).replace(info=info), axis=1)
         steps = steps.replace(mask=steps.extras, extras=None)
         if memory is not None:
             actors, steps = _remembered(policy, key, actors, steps)

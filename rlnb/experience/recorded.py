@@ -29,6 +29,7 @@ from rlnb.core.spaces import (
 )
 from ..core.transition import Transition
 from .replay import Replay
+from .tables import DeviceTable
 from ..utils.memory import require_memory
 from ..utils.trees import concatenate, count_bytes, take
 
@@ -189,9 +190,13 @@ def _learners_steps(spaces: Spaces, episode: Episode, masked: bool) -> Transitio
 
 @compiled.quickly
 def _filled(spaces: Spaces, steps: Transition, short_episodes: bool) -> Replay:
-    mask = take(steps.extras, 0)
+    """A buffer of `steps`, with one more column: the return of each one's episode."""
+    mask, size = take(steps.extras, 0), len(steps.reward)
     options = {"short_episodes": short_episodes, "masks": mask is not None, "extras": mask}
-    return Replay.create(spaces, len(steps.reward), 1, **options).add(take(steps, np.s_[:, None]))
+    data = Replay.create(spaces, size, 1, **options).add(take(steps, np.s_[:, None]))
+    episode = steps.episode_start.cumsum() - 1
+    returns = jax.ops.segment_sum(steps.reward, episode, size)[episode][None, :, None]
+    return data.replace(columns=DeviceTable(data.columns.arrays | {"episode_return": returns}))
 
 
 def _outline(space: Any) -> Any:

@@ -28,7 +28,7 @@ from ..envs.adapters.host import naming_imports, require_sound
 from ..envs.catalog import as_env
 from ..envs.contract import Env, require_levels
 from ..experience.backends import collector_for
-from .warm_start import WarmStart, WeightSource, default_warmup
+from .warm_start import WarmStart, WeightSource
 from ..storage.checkpoint import Checkpoint, reading
 from ..storage.directory import Folder
 from ..storage.migrations import migrate_settings
@@ -47,6 +47,7 @@ from ..training.config import MOST_STEPS, RunConfig
 from ..training.provenance import latest
 from ..training.state import unpack
 from ..training.trainer import Trainer
+from ..training.warm_up import default_warmup
 from ..utils.devices import Devices, as_mesh, placed_on
 from ..utils.errors import CheckpointError
 from ..utils.files import PathLike

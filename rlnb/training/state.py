@@ -187,7 +187,7 @@ def start(config: RunConfig) -> RunState:
 
 def with_weights(config: RunConfig, run_state: RunState, weights: Arrays) -> RunState:
     """A run at step 0 with the weights and normalisers of another."""
-    train_state, learner = run_state.train_state, run_state.parts(config).learner
+    train_state, parts = run_state.train_state, run_state.parts(config)
     wanted = _weights(train_state.learner.params, train_state.normalizers).items()
     try:
         params, obs, returns, team = (from_named(x, weights, prefix) for prefix, x in wanted)
@@ -195,9 +195,12 @@ def with_weights(config: RunConfig, run_state: RunState, weights: Arrays) -> Run
         raise ValueError(
             f"init_from needs a run with the same network and normalisers, but {error}."
         ) from error
-    state = learner.with_params(train_state.learner, params)
-    state = learner.warm_started(state) if config.critic_warmup else state
+    state = parts.learner.with_params(train_state.learner, params)
+    state = parts.learner.warm_started(state) if config.critic_warmup else state
     normalizers = train_state.normalizers.replace(obs=obs, returns=returns, team=team)
+    if parts.data is not None:  # Or its rewards could be clipped, or its returns pass the atoms.
+        fitted = fitted_to(normalizers, parts.data, Context(parts.env, parts.learner))
+        normalizers = normalizers.replace(returns=fitted.returns)
     return run_state.after(train_state.replace(learner=state, normalizers=normalizers).caught_up())
 
 # %% ../../nbs/api/training/state.ipynb #15879ff3

@@ -86,7 +86,7 @@ class OffPolicyState(struct.PyTreeNode):
     heads: int = struct.field(pytree_node=False)
     """The number of task heads."""
     anchor: Any = None
-    """After a warm start, a slow copy of the weights, but for the critic's."""
+    """After a warm start, the weights that it was given, but for the critic's."""
 
 
 State = TypeVar("State", bound=OffPolicyState)
@@ -347,12 +347,8 @@ class OffPolicyLearner(Learner):
         """`state` with its `anchor`."""
         return state.replace(anchor={k: x for k, x in state.params.items() if k != "critic"})
 
-    def anchor_loss(self, state: OffPolicyState, batch: Batch) -> Any:
-        """After a warm start, a penalty for leaving `state.anchor`."""
-        return 0.0
-
-    def data_loss(self, state: OffPolicyState, batch: Batch) -> Any:
-        """With `data=`, a further loss on the recorded half of a minibatch."""
+    def head_start_loss(self, state: OffPolicyState, batch: Batch, recorded: Batch | None) -> Any:
+        """A further loss after a warm start, or on the half of `batch` that is from `data=`."""
         return 0.0
 
     def draw_batch(self, state: OffPolicyState, key: jax.Array, size: int, head: Any) -> Batch:
@@ -370,17 +366,14 @@ class OffPolicyLearner(Learner):
         draw_key, loss_key = jax.random.split(key)
         recorded = 0 if data is None else self.minibatch_size // 2
         batch = self.draw_batch(state, draw_key, self.minibatch_size - recorded, head)
+        half = None
         if data is not None:
             data = data.replace(normalizers=state.replay.normalizers)
             data_key = jax.random.fold_in(draw_key, 1)
             half = sample_batch(data, data_key, recorded, self.gamma, self.n_step)
             batch = concatenate([batch, half.replace(extras=None)])
         loss, metrics = self.batch_loss(state, loss_key, batch, head)
-        if state.anchor is not None:
-            loss += self.anchor_loss(state, batch)
-        if data is not None:
-            loss += self.data_loss(state, half)
-        return loss, metrics
+        return loss + self.head_start_loss(state, batch, half), metrics
 
     def with_moved_target(self, state: State) -> State:
         """`state` with its target network moved, after a gradient step."""

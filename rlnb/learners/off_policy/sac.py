@@ -16,10 +16,9 @@ import jax.numpy as jnp
 from gymnasium import spaces as gym
 
 from ...core.distrax_policies import squashed_policy
-from ...core.learner import Decision, Mode, Percept, Update
+from ...core.learner import Decision, Mode, Percept
 from ...core.options import given_options, option
 from ...core.spaces import Spaces, is_bounded
-from ...core.transition import Rollout
 from ...experience.replay import Batch
 from .base import Loss, OffPolicyState
 from rlnb.learners.off_policy.losses import (
@@ -98,18 +97,18 @@ class SAC(RecurrentLearner):
     )
 
     anchor_coef: float = option(
-        default=1.0,
+        default=3.0,
         low=0,
         traced=True,
-        doc="With `init_from`, the weight of the squared distance from the actions of a copy of "
-        "the actor, which follows it over about 500 of its steps.",
+        doc="With `init_from`, the actor leaves the given policy only where the critics' slope in "
+        "the action is this many times their disagreement.",
     )
     imitation_coef: float = option(
         default=1.0,
         low=0,
         traced=True,
-        doc="With `data=`, the weight of the squared distance from those recorded actions that "
-        "the critics prefer to the actor's.",
+        doc="With `data=`, the weight of the distance from the recorded actions: at first from "
+        "all, and later from those that the critics prefer to the actor's.",
     )
 
     spread_options: ClassVar[tuple[str, ...]] = (
@@ -206,15 +205,15 @@ class SAC(RecurrentLearner):
         return squashed_policy(state.spaces.action, mean[:, 0], log_std[:, 0])
 
     def with_head_start(self, *, data: bool, weights: bool) -> Self:
-        """From given weights, the critics also keep well ahead of a calm actor."""
-        calm = {"temperature": min(self.temperature, 0.01), "tau": max(self.tau, 0.02)}
+        """Values spread faster. From given weights, the critics keep well ahead of a calm actor."""
+        calm = {"temperature": min(self.temperature, 0.003)}
         if "lr" not in given_options(self):  # A learner from a warm start is slowed no further.
             calm |= {
                 "lr": min(self.lr, type(self).lr / 10),
                 "value_lr": self.initial_rate("critic"),
             }
         learner = super().with_head_start(data=data, weights=weights)
-        return learner.with_defaults(**calm) if weights else learner
+        return learner.with_defaults(tau=max(self.tau, 0.02), **calm if weights else {})
 
     @property
     def can_imitate(self) -> bool:
@@ -228,7 +227,7 @@ class SAC(RecurrentLearner):
     def data_loss(self, state: OffPolicyState, batch: Batch) -> jax.Array:
         """Clones the recorded actions that beat the actor's, so poor data does not hold it back.
 
-        New critics cannot tell, so the others count too, by half as much every 500 actor steps.
+        New critics cannot tell, so it also clones them all, half as hard every 2,000 actor steps.
         """
         own = jnp.tanh(self.actor(state, batch.obs)[0][:, 0])
         recorded = batch.action.reshape(own.shape)
@@ -237,23 +236,21 @@ class SAC(RecurrentLearner):
         taken = (
             self.task_steps(state) * self.gradient_steps / (self.batch_size * self._policy_delay)
         )
-        weights = jnp.where(better, 1, 0.5 ** (taken / 500))
-        return self.imitation_coef * (weights * (own - recorded) ** 2).mean()
-
-    def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
-        """Also moves any anchor toward the actor."""
-        state = (update := super().update(state, key, rollout, progress)).state
-        if state.anchor is None:
-            return update
-        share = 1 - (1 - 1 / 500) ** (self.gradient_steps // self._policy_delay)
-        now = {name: state.params[name] for name in state.anchor}
-        anchor = jax.tree.map(lambda old, new: old + share * (new - old), state.anchor, now)
-        return update.replace(state=state.replace(anchor=anchor))
+        at_first = 0.5 ** (taken / 2000) * jnp.hypot(own - recorded, 0.01)
+        return self.imitation_coef * (better * (own - recorded) ** 2 + at_first).mean()
 
     def anchor_loss(self, state: OffPolicyState, batch: Batch) -> jax.Array:
-        first, obs = state.replace(params=state.anchor), jax.lax.stop_gradient(batch.obs)
-        now, then = (jnp.tanh(self.actor(x, obs)[0]) for x in (state, first))
-        return self.anchor_coef * ((now - then) ** 2).mean()
+        """The distance from the given policy, priced by how far the critics disagree."""
+        obs, given = jax.lax.stop_gradient(batch.obs), state.replace(params=state.anchor)
+        (mean, log_std), (was, log_was) = self.actor(state, obs), self.actor(given, obs)
+        moves = jnp.stack([jnp.tanh(mean) - jnp.tanh(was), jnp.exp(log_std) - jnp.exp(log_was)])
+        q = jax.lax.stop_gradient(self.critics(state, state.params["critic"], obs, batch.action)[0])
+        price = self.anchor_coef * jnp.sqrt((jnp.diff(q) ** 2).mean())
+        return price * jnp.hypot(moves, 0.01).sum() / len(q)
+
+    def head_start_loss(self, state: OffPolicyState, batch: Batch, recorded: Batch | None) -> Any:
+        loss = 0.0 if state.anchor is None else self.anchor_loss(state, batch)
+        return loss if recorded is None else loss + self.data_loss(state, recorded)
 
     def batch_loss(self, state: OffPolicyState, key: jax.Array, batch: Batch, head: Any) -> Loss:
         """The sum of the three losses of `head` on `batch`, and their metrics."""

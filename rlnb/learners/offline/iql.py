@@ -31,10 +31,16 @@ def expectile_loss(advantage: jax.Array, expectile: Scalar) -> jax.Array:
     return (jnp.where(advantage > 0, expectile, 1 - expectile) * advantage**2).mean()
 
 # %% ../../../nbs/api/learners/offline/iql.ipynb #aa08dc10
-def advantage_weights(advantage: jax.Array, beta: Scalar) -> jax.Array:
-    """exp(β A / σ), up to 100 and then scaled to a mean of 1. They are constants."""
-    spread = jnp.maximum(advantage.std(), 1e-12)
-    logs = jnp.minimum(beta * (advantage - advantage.mean()) / spread, jnp.log(100))
+def advantage_weights(
+    advantage: jax.Array, beta: Scalar, returns: jax.Array, episode_beta: Scalar
+) -> jax.Array:
+    """exp(beta z(advantage) + episode_beta z(returns)), up to 100, then scaled to a mean of 1."""
+
+    def z(x: jax.Array) -> jax.Array:
+        x = x - x.ravel()[0]  # So that rounding gives a constant no deviation.
+        return (x - x.mean()) / jnp.maximum(x.std(), 1e-12)
+
+    logs = jnp.minimum(beta * z(advantage) + episode_beta * z(returns), jnp.log(100))
     return jax.lax.stop_gradient(jnp.exp(logs) / jnp.exp(logs).mean())
 
 # %% ../../../nbs/api/learners/offline/iql.ipynb #6d6dcd69
@@ -62,7 +68,14 @@ class IQL(OfflineLearner):
         default=2.0,
         low=0,
         traced=True,
-        doc="How much better actions are preferred, per deviation of the advantage. 0 clones.",
+        doc="β: how much better actions are preferred, per deviation of the advantage.",
+    )
+    episode_beta: float = option(
+        default=3.0,
+        low=0,
+        traced=True,
+        doc="κ: how much better episodes are preferred, per deviation of the return, as far as "
+        "the critics disagree.",
     )
     tau: float = option(
         default=0.02,
@@ -77,7 +90,7 @@ class IQL(OfflineLearner):
 
     takes_data: ClassVar[bool] = True
     value_metrics: ClassVar[tuple[str, ...]] = ("q", "value")
-    _listed_first = ("expectile", "beta", "lr", "hidden")
+    _listed_first = ("expectile", "beta", "episode_beta", "lr", "hidden")
     # It has no memory, and its critics need the built-in network.
     rnn: ClassVar[None] = None  # type: ignore[misc]
     rnn_size: ClassVar[int] = 0  # type: ignore[misc]
@@ -122,15 +135,17 @@ class IQL(OfflineLearner):
             return self.critics(state.spaces).apply({"params": params}, *inputs)[0][:, 0]
 
         prediction = self.predict(state, Rollout(take(steps, None), None))
-        advantage = twins(state.target).min(-1) - prediction.value
+        advantage = (slow := twins(state.target)).min(-1) - prediction.value
         after = self.forward(state, take(steps.next_obs, None), None, steps.ended[None]).value[0]
         q = twins(state.params["critic_q"])
         target = td_target(steps.reward, jnp.where(steps.terminated, 0, self.gamma), after)
         losses = {"value_loss": expectile_loss(advantage, self.expectile)}
         losses["critic_loss"] = sac_critic_loss(q, target)
-        weights = advantage_weights(advantage, self.beta)
+        doubt = jnp.minimum(jnp.diff(slow).var() / jnp.maximum(advantage.var(), 1e-24), 1)
+        beta, returns = (1 - doubt) * self.beta, steps.info["episode_return"]
+        weights = advantage_weights(advantage, beta, returns, doubt * self.episode_beta)
         loss, metrics = cloning_loss(prediction, weights, entropy_coef=self.entropy_coef)
-        means = {"q": q.mean(), "value": prediction.value.mean()}
+        means = {"q": q.mean(), "value": prediction.value.mean(), "doubt": doubt}
         return loss + sum(losses.values()), metrics | losses | means
 
     def update(self, state: Any, key: jax.Array, rollout: Rollout, progress: jax.Array) -> Update:
