@@ -463,6 +463,15 @@ def test_a_clone_starts_an_off_policy_learner_without_random_actions(kind, tmp_p
     assert abs(run.train(progress=False).policy.act([[0.0]])[0] - 5) < 0.4
 
 
+def test_the_returns_of_recorded_episodes_are_shaped_too(wins):
+    class Negated(rlnb.probes.RandomGoal):
+        def shape_rewards(self, shared, steps):
+            return shared, -steps.reward
+
+    columns = shaped(Negated(), wins.replay(GOAL.spaces)).columns.arrays
+    assert (columns["episode_return"] == -1).all()
+
+
 def test_the_atoms_span_the_returns_of_the_data_after_a_warm_start():
     """The first run has seen no return above 1, and the data has one of 100."""
     env, learner = rlnb.probes.ActionReward(), rlnb.DQN(**REPLAY, atoms=11)

@@ -24,8 +24,8 @@ from ..envs.contract import Env
 from .collector import Actors, Episodes, new_actors
 from .compiled_collector import CompiledCollector
 from .queue import LevelQueue
+from .recorded import with_rewards
 from .replay import Replay
-from .tables import DeviceTable
 from .transforms import Context, Normalize
 from ..utils.devices import shard
 from ..utils.trees import take
@@ -95,9 +95,10 @@ class DataCollector(CompiledCollector):
 
 # %% ../../nbs/api/experience/data_collector.ipynb #b3a0a3d5
 @compiled.quickly
-def _shaped_rewards(env: Env, data: Replay) -> jax.Array:
+def _shaped_columns(env: Env, data: Replay) -> Any:
     steps = data.read(0, jnp.arange(data.length)[:, None], 0).replace(extras=None)
-    return jnp.asarray(env.shape_rewards(env.initial_shared(), steps)[1], jnp.float32)[None]
+    rewards = jnp.asarray(env.shape_rewards(env.initial_shared(), steps)[1], jnp.float32)
+    return with_rewards(data, rewards.ravel()).columns
 
 
 def shaped(env: Env, data: Replay) -> Replay:
@@ -105,13 +106,12 @@ def shaped(env: Env, data: Replay) -> Replay:
     if not env.has("shape_rewards"):
         return data
     try:
-        rewards = _shaped_rewards(env, data)
+        return data.replace(columns=_shaped_columns(env, data))
     except (TypeError, LookupError) as error:
         raise ValueError(
             f"{env!r} shapes its rewards by something that a data set does not hold, such as "
             "`info`. With data=, use the environment without that shaping."
         ) from error
-    return data.replace(columns=DeviceTable(data.columns.arrays | {"reward": rewards}))
 
 # %% ../../nbs/api/experience/data_collector.ipynb #4b5e84da
 @compiled.quickly

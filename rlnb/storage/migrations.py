@@ -74,8 +74,9 @@ ADDED: dict[int, dict[str, Json]] = {
     },
     5: {
         "learners.DQN": _MEMORY | _PRIORITIES | {"atoms": None},
-        "learners.SAC": _MEMORY | {"imitation_coef": 1.0, "anchor_coef": 1.0},
-        "learners.XQC": {"imitation_coef": 1.0, "anchor_coef": 1.0},
+        "learners.SAC": _MEMORY | {"imitation_coef": 1.0, "anchor_coef": 3.0},
+        "learners.XQC": {"imitation_coef": 1.0, "anchor_coef": 3.0},
+        "learners.IQL": {"episode_beta": 0.0},
         "Run": {"data": None, "critic_warmup": 0, "unshifted_actions": True, "watch": []}
         | {"lagged_rollouts": False},
         "curricula.SFL": {"score_epsilon": 0.0, "race": False, "unsolved": 0.0},

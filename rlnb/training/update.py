@@ -48,7 +48,7 @@ from rlnb.experience.transforms import (
 )
 from .reports import MISFIT, Report, first_fault
 from .staging import MemberTable, attached, bases_of, detached
-from .warm_up import actor_share, held, part_way
+from .warm_up import held
 from ..utils.trees import Tree, map_nodes, nodes_of, select
 
 # %% ../../nbs/api/training/update.ipynb #3991ecbf
@@ -217,21 +217,6 @@ def create_train_state(components: Components, key: jax.Array) -> TrainState:
     return strip_weak_types(train_state.replace(lagged=lagged, behind=behind))
 
 # %% ../../nbs/api/training/update.ipynb #4dbd7008
-def _warming_up(components: Components, before: TrainState, after: TrainState) -> TrainState:
-    """`after` an update, with the actor and its normaliser held back if the run has just begun."""
-    if before.warm_updates is None or components.critic_warmup is None:
-        return after
-    steps = before.warm_updates * jnp.float32(components.learner.batch_size)
-    share = actor_share(steps, components.critic_warmup)
-    params = held(before.learner.params, after.learner.params, share)
-    obs = part_way(before.normalizers.obs, after.normalizers.obs, share)
-    return after.replace(
-        learner=after.learner.replace(params=params),
-        normalizers=after.normalizers.replace(obs=obs),
-        warm_updates=before.warm_updates + (share < 1),
-    )
-
-
 def _scalars(*groups: Mapping[str, Any]) -> dict[str, jax.Array]:
     metrics: dict[str, Any] = {}
     for group in groups:
@@ -312,9 +297,11 @@ def learn(
     fault = jnp.where((worst != -jnp.inf).any(), MISFIT, fault)
     after = train_state.with_transform_states({name: x.state for name, x in results.items()})
     after = after.replace(learner=update.state, curriculum=curriculum)
-    train_state = _warming_up(components, train_state, after)
+    if after.warm_updates is not None and components.critic_warmup is not None:
+        so_far = after.warm_updates * jnp.float32(learner.batch_size)
+        after = held(train_state, after, so_far / components.critic_warmup)
     report = Report(episodes.replace(agents=None), metrics, _scalars(observed), fault, worst)
-    return strip_weak_types(train_state).detached(), report
+    return strip_weak_types(after).detached(), report
 
 
 class Collected(struct.PyTreeNode):

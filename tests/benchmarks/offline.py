@@ -11,6 +11,7 @@ run with the expert's data, and the warm starts begin from the expert's clone.
 Returns are greedy. FOLDER keeps the data sets and each result, so a later call goes on from there,
 and a bare --parts only stores what is there. A run that never meets the target has its budget as
 "steps".
+The stored table has "control" and "poor start" for Pendulum only.
 The whole table takes about 20 CPU minutes. Seeds below 21 were used in tuning.
 """
 
@@ -76,9 +77,10 @@ def recording(task: Task, run: rlnb.Run) -> rlnb.Dataset:
     return data[: np.searchsorted(data.summary().episode_length.cumsum(), task.recorded) + 1]
 
 
-def online(task: Task, seed: int, **options: Any):
+def online(task: Task, seed: int, learner: Any = None, **options: Any):
     """Gives the run and its curve after each evaluation, up to the first that meets the target."""
-    run = rlnb.Run(task.env, getattr(rlnb, task.online)(), steps=task.budget, seed=seed, **options)
+    learner = learner or getattr(rlnb, task.online)()
+    run = rlnb.Run(task.env, learner, steps=task.budget, seed=seed, **options)
     curve = []
     while run.step < run.steps and not (curve and curve[-1][1] >= task.target):
         run.train(task.period * (len(curve) + 1), progress=False)
@@ -108,6 +110,13 @@ def with_data(task: Task, seed: int, folder: Path, known: dict) -> dict:
     found, alone = {"steps": run.step, "curve": curve}, known["no data"]["steps"]
     # To show whether it stays there. A run that needed longer is left at its own step.
     return found | {"at_half": final_score(task, run.train(alone // 2, progress=False))}
+
+
+def control(task: Task, seed: int, folder: Path, known: dict) -> dict:
+    """No data, but the defaults that data brings."""
+    learner = getattr(rlnb, task.online)().with_head_start(data=True, weights=False)
+    *_, (run, curve) = online(task, seed, learner)
+    return {"steps": run.step, "curve": curve}
 
 
 def offline(task: Task, seed: int, learner: Any, data: Any, steps: float) -> rlnb.Run:
@@ -143,8 +152,16 @@ def warm_start(name: str):
     return measure
 
 
+def poor_start(task: Task, seed: int, folder: Path, known: dict) -> dict:
+    """SAC from a clone of the novice."""
+    clone = offline(task, seed, rlnb.BC(), folder / "novice", 5e5)
+    run = rlnb.Run(task.env, rlnb.SAC(), steps=20_000, seed=seed, init_from=clone)
+    return {"clone": final_score(task, clone), "end": final_score(task, run.train(progress=False))}
+
+
 PARTS = {"no data": no_data, "BC": cloning, "IQL": iql, "data": with_data}
 PARTS |= {f"warm {name}": warm_start(name) for name in ("PPO", "SAC")}
+PARTS |= {"control": control, "poor start": poor_start}
 
 
 def main() -> None:
