@@ -243,7 +243,8 @@ class SAC(RecurrentLearner):
         """The distance from the given policy, priced by how far the critics disagree."""
         obs, given = jax.lax.stop_gradient(batch.obs), state.replace(params=state.anchor)
         (mean, log_std), (was, log_was) = self.actor(state, obs), self.actor(given, obs)
-        moves = jnp.stack([jnp.tanh(mean) - jnp.tanh(was), jnp.exp(log_std) - jnp.exp(log_was)])
+        std = jnp.maximum(jnp.exp(log_was), 0.1)  # With less, the critics would see no slope.
+        moves = jnp.stack([jnp.tanh(mean) - jnp.tanh(was), jnp.exp(log_std) - std])
         q = jax.lax.stop_gradient(self.critics(state, state.params["critic"], obs, batch.action)[0])
         price = self.anchor_coef * jnp.sqrt((jnp.diff(q) ** 2).mean())
         return price * jnp.hypot(moves, 0.01).sum() / len(q)
