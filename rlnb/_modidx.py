@@ -1223,6 +1223,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'rlnb/curricula/sfl_options.py'),
                                             'rlnb.curricula.sfl_options.SFLOptions.fitted': ( 'api/curricula/sfl_options.html#sfloptions.fitted',
                                                                                               'rlnb/curricula/sfl_options.py'),
+                                            'rlnb.curricula.sfl_options.SFLOptions.refresh': ( 'api/curricula/sfl_options.html#sfloptions.refresh',
+                                                                                               'rlnb/curricula/sfl_options.py'),
                                             'rlnb.curricula.sfl_options.SFLOptions.review': ( 'api/curricula/sfl_options.html#sfloptions.review',
                                                                                               'rlnb/curricula/sfl_options.py'),
                                             'rlnb.curricula.sfl_options.SFLOptions.scores': ( 'api/curricula/sfl_options.html#sfloptions.scores',

@@ -173,6 +173,12 @@ def test_a_diverged_q_is_named():
     assert diagnose(cut) == []
 
 
+def test_mastering_the_levels_that_can_be_solved_is_no_fault():
+    learnt = np.minimum(np.linspace(0.2, 3, 40), 1)
+    refresh = {"selected_learnability_mean": 1 - learnt, "sampled_success_mean": 0.8 * learnt}
+    assert "always or never" not in repr(diagnose(table(learnt, 30, **refresh)))
+
+
 def test_no_verdict_rests_on_a_stale_refresh():
     first = [0] + [np.nan] * 39
     refresh = {"selected_learnability_mean": first, "sampled_success_mean": first}

@@ -78,7 +78,9 @@ def test_levels_race_unless_the_options_or_the_environment_need_fixed_steps():
 
     assert races() and races(screen_steps=None)
     assert not any([races(screen_steps=50), races(score="return"), races(rlnb.make("Pendulum"))])
-    assert not races(rlnb.make("gymnasium:FrozenLake-v1"))
+    assert not races(rlnb.make("gymnasium:FrozenLake-v1")) and not races(refresh_every=15)
+    wide = rlnb.PPO(num_envs=2048, rollout_steps=50)
+    assert rlnb.SFL().fitted(MAZE, wide, 10**7)[0].refresh_every == 8 * 250 / 50
 
 
 @pytest.mark.parametrize(
@@ -130,9 +132,9 @@ def test_a_run_is_made_with_the_fitted_values_and_resumes_with_them(tmp_path):
 
 @pytest.mark.integration
 def test_a_presets_values_follow_its_overrides():
-    small = {"num_levels": 8, "buffer_size": 4, "mutants": 0, "num_envs": 4, "max_steps": 600}
-    assert rlnb.preset("maze-sfl", **small).curriculum.score_steps == 1800
-    with pytest.raises(ValueError, match="score_steps=1800"):
+    small = {"num_levels": 8, "buffer_size": 4, "mutants": 0, "num_envs": 4, "max_steps": 800}
+    assert rlnb.preset("maze-sfl", **small).curriculum.score_steps == 2400
+    with pytest.raises(ValueError, match="score_steps=2400"):
         rlnb.preset("maze-sfl", **small, score_steps=500)
 
 

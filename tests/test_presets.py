@@ -6,6 +6,7 @@ import pytest
 from helpers import ROOT, python, start_command
 
 import rlnb
+from rlnb.runs.presets import from_preset
 
 
 @pytest.mark.integration
@@ -23,6 +24,13 @@ def test_presets_differ_in_the_curriculum_alone_and_never_check_levels(task):
     sfl, dr = (rlnb.preset(f"{task}-{name}") for name in ("sfl", "dr"))
     assert (sfl.env, sfl.learner) == (dr.env, dr.learner) and dr.curriculum == rlnb.Uniform()
     assert not sfl.env.solvable and not sfl.curriculum.skip_unsolvable
+
+
+def test_evaluation_on_solvable_levels_follows_the_environment():
+    for change in {"size": 21}, {"env": rlnb.make("Maze", size=21)}:
+        parts = from_preset(dict, "maze-dr", change)
+        assert parts["eval_env"] == rlnb.make("Maze", size=21, solvable=True) != parts["env"]
+    assert "eval_env" not in from_preset(dict, "maze-dr", {"env": "CartPole"})
 
 
 @pytest.mark.slow

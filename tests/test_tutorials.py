@@ -48,7 +48,7 @@ assert np.abs(narrow.max(1) - exact.max(1)).max() > 0.3
 assert final.table.error.abs().mean() < 0.03 and results.success.all()""",
     "3_curricula": """
 last = run.metrics.ffill().iloc[-1]
-assert last.buffer_learnability_before > 2 * last.sampled_learnability_mean
+assert last.buffer_learnability_after > 2 * last.sampled_learnability_mean
 assert (table.loc["SFL"] > table.loc["random levels"]).all() and table["all"]["SFL"] > 0.9""",
     "4_continual_learning": """
 means = table.mean()

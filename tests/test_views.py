@@ -11,6 +11,7 @@ import rlnb
 from rlnb.analysis.trajectories import rollout
 from rlnb.analysis.value_maps import GridMap, pose_table, reachable_poses
 from rlnb.envs.grids.maze_text import parse_mazes
+from rlnb.training.buffer_history import MOST_SNAPSHOTS
 from rlnb.utils.files import shipped
 from rlnb.utils.pictures import new_figure
 from rlnb.utils.trees import take
@@ -88,9 +89,8 @@ def test_no_stored_output_is_svg_which_an_untrusted_notebook_would_strip():
 def test_the_views_of_a_curriculum(undrawn):
     run = rlnb.pretrained("maze-sfl")
     view = run.explore("test-mazes", "curriculum")
-    assert len(view["step"].options) == -(
-        -run.step // (run.curriculum.refresh_every * run.learner.batch_size)
-    )
+    refreshes = -(-run.step // (run.curriculum.refresh_every * run.learner.batch_size))
+    assert len(view["step"].options) == min(refreshes, MOST_SNAPSHOTS)
     best = run.env.render_level(run.buffer_levels.level(0))
     assert np.array_equal(view.figure.axes[0].images[0].get_array(), best)
     assert move_each(view) == ["step"] and run.diagnose() == []

@@ -37,6 +37,6 @@ def test_the_wheel_trains_and_reports_with_the_usual_compiler_settings(tmp_path)
     call(sys.executable, "-m", "venv", "user")
     python, command = (tmp_path / "user" / "bin" / name for name in ("python", "rlnb"))
     call(python, "-m", "pip", "install", "--no-compile", *tmp_path.glob("dist/*.whl"))
-    call(command, "train", "maze-sfl", "--steps", "2e4", "--set", "num_levels=512", "--dir", "run")
+    call(command, "train", "maze-sfl", "--steps", "2e4", "--set", "num_levels=2048", "--dir", "run")
     call(command, "report", "run")
     assert call(python, "-c", USE).split() == [*rlnb.__all__, *rlnb.presets().index]

@@ -75,8 +75,8 @@ class Refreshed:
         metrics: Numbers that become columns of `run.metrics`.
         scoring_steps: The environment steps that the refresh took.
         new_task: If given, the learner's `change_task` is called with it.
-        redo: For [`lagged_refresh`](../training/lagged.ipynb), if the slow part of the refresh
-            reads nothing that changes between refreshes: the result for a later state.
+        redo: For `lagged_refresh`, if the slow part of the refresh reads
+            nothing that changes between refreshes: the result for a later state.
     """
 
     state: Any

@@ -53,7 +53,7 @@ def expected_learnability(outcomes: Outcomes) -> Any:
 def still_unclear(outcomes: Outcomes, steps: int) -> np.ndarray:
     """The positions of the levels that get another episode."""
     alike = (learnability(outcomes.wins, outcomes.episodes) == 0) & (outcomes.total_steps < steps)
-    won, lost = (np.flatnonzero(alike & (ever_won(outcomes) == x)) for x in (True, False))
+    won, lost = (np.flatnonzero(alike & ((outcomes.success_rate == 1) == x)) for x in (True, False))
     return np.concatenate([lost, won[best_first(mean_length(outcomes)[won])[: len(won) // 8]]])
 
 # %% ../../nbs/api/curricula/racing.ipynb #6b180ce0

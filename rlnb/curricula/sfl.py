@@ -6,12 +6,14 @@
 __all__ = ['mix_levels', 'SFL']
 
 # %% ../../nbs/api/curricula/sfl.ipynb #8423e248
+import dataclasses
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from ..compiling.fingerprints import is_ours
 from ..core.learner import Learner
 from ..core.policy import Policy
 from rlnb.curricula.contract import (
@@ -89,7 +91,8 @@ class SFL(SFLOptions):
         return state.replace(pool=pool), Plan(LevelQueue(levels, index, labels), by_env or first)
 
     def observe(self, state: Any, key: jax.Array, env: Env, played: Played) -> tuple[Any, Any]:
-        if (episodes := played.episodes) and state.trained is not None:
+        episodes = played.episodes
+        if state.trained is not None:
             rows = episodes.label - _first_label(state)
             state = state.replace(trained=tallied(state.trained, episodes, rows))
         return state, {"buffer_share": (episodes.label > 0).mean()}
@@ -100,7 +103,9 @@ class SFL(SFLOptions):
     def refresh(self, state: SFLState, key: jax.Array, env: Env, policy: Policy) -> Refreshed:
         policy = dithered(policy, self.score_epsilon) if self.score_epsilon else policy
         refresh = refresh_by_race if self._races and self.share else refresh_buffer
-        return refresh(self, state, key, env, policy)
+        found = refresh(self, state, key, env, policy)
+        # A subclass may edit the result, and `redo` would undo that.
+        return found if is_ours(type(self).refresh) else dataclasses.replace(found, redo=None)
 
     def buffer(self, state: SFLState, env: Env) -> Buffer:
         return buffer_table(self, state, env)

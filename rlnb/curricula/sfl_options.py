@@ -7,15 +7,19 @@ __all__ = ['SFLOptions']
 
 # %% ../../nbs/api/curricula/sfl_options.ipynb #8423e248
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
+import jax
 import numpy as np
 from gymnasium import spaces as gym
 
 from ..core.learner import Learner
 from ..core.options import checked, given_options, option
+from ..core.policy import Policy
 from rlnb.curricula.contract import (
+    Refreshed,
     require_whole_episodes,
     with_whole_episodes,
 )
@@ -44,7 +48,7 @@ class SFLOptions(Uniform):
         default=4096,
         low=1,
         doc="N: the random levels drawn at a refresh. If unset, it is four times `buffer_size` in "
-        "a race and with returns.",
+        "a race of generated levels, and with returns.",
     )
     score_steps: int = option(
         default=750,
@@ -87,7 +91,8 @@ class SFLOptions(Uniform):
         default=True,
         doc="Whether a new level is played only until its result is clear, and the buffer is "
         "scored by its training episodes. Otherwise each is played for `score_steps`, as with any "
-        "`score`. If unset, it is off with a screen of your own, and for Gymnasium environments.",
+        "`score`. If unset, it is off with a screen of your own, for Gymnasium environments, "
+        "and where `refresh_every` rollouts are shorter than four time limits.",
     )
     unsolved: float = option(
         default=0.05,
@@ -196,6 +201,10 @@ class SFLOptions(Uniform):
             raise ValueError("SFL's score must give one finite number for each level.")
         return np.where(known, scores, 0).astype(np.float32)
 
+    @abstractmethod
+    def refresh(self, state: Any, key: jax.Array, env: Env, policy: Policy) -> Refreshed:
+        """Chooses the next buffer."""
+
     def _with_extras(self, env: Env, levels: Any) -> Any:
         if not isinstance(self.extra_levels, LevelSet):
             return levels
@@ -218,14 +227,18 @@ class SFLOptions(Uniform):
         if self.score is None and check_shapes(env).success is None:
             sfl = sfl.with_defaults(score="return")
         screen = self.screen_steps and {"screen_steps", "shortlist"} & set(given_options(self))
-        if screen or sfl.score is not None or not collector_for(env).traceable:
+        # Episodes under way at a refresh are not counted, so a short period would hide the losses.
+        longest, period = env.longest_episode() or 0, self.refresh_every
+        chosen = period != SFLOptions.refresh_every or "refresh_every" in given_options(self)
+        short = chosen and period * learner.rollout_steps < 4 * longest
+        if screen or short or sfl.score is not None or not collector_for(env).traceable:
             sfl = sfl.with_defaults(race=False)
         # A preset's values count as unset, and are to stay.
         if sfl._races and self.share == SFLOptions.share:
             sfl = sfl.with_defaults(share=1.0)
-        if (sfl._races or sfl.score == "return") and self.num_levels == SFLOptions.num_levels:
+        few = (sfl._races and self.levels is None) or sfl.score == "return"
+        if few and self.num_levels == SFLOptions.num_levels:
             sfl = sfl.with_defaults(num_levels=4 * self.buffer_size)
-        longest = env.longest_episode() or 0
         if longest * (3 if sfl.score == "return" else 1) > self.score_steps:
             sfl = sfl.with_defaults(score_steps=3 * longest)
         if isinstance(env.spaces.action, gym.Discrete) and self._lacks_chance(env, learner):
@@ -233,10 +246,10 @@ class SFLOptions(Uniform):
         if self._checks_levels(env) and self.failure_bonus == SFLOptions.failure_bonus:
             sfl = sfl.with_defaults(failure_bonus=0.05)
         if self.refresh_every == SFLOptions.refresh_every:
-            sfl = sfl.with_defaults(refresh_every=sfl._fitted_period(learner, steps))
+            sfl = sfl.with_defaults(refresh_every=sfl._fitted_period(learner, steps, longest))
         return sfl, learner
 
-    def _fitted_period(self, learner: Learner, steps: int) -> int:
+    def _fitted_period(self, learner: Learner, steps: int, longest: int) -> int:
         screen = None if self.score == "return" else self.screen_steps
         screening = self._drawn * min(screen or self.score_steps, self.score_steps)
         buffer, most = self._chosen * self.score_steps, steps / 4
@@ -244,7 +257,8 @@ class SFLOptions(Uniform):
         if self._races:
             cost, most = self._drawn * self.score_steps // 4, min(most, 1.5 * buffer)
         least, most = (math.ceil(x / learner.batch_size) for x in (cost / 10, most))
-        return max(least, min(self.refresh_every, most))
+        whole = math.ceil(8 * longest / learner.rollout_steps) if self._races else 0
+        return max(least, whole, min(self.refresh_every, most))
 
     def review(self, env: Env, learner: Learner, steps: int) -> None:
         if self.share_of == "environments":

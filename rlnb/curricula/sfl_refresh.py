@@ -244,7 +244,9 @@ def raced_levels(
     """New random levels and then mutants, and their outcomes in a race."""
     levels = draw_levels(sfl, folded_key(key, 0), env, pool)
     if sfl.mutants:
-        held = jax.device_get(state.levels)
+        # Before the first refresh, the buffer may be blank.
+        first = take(levels, np.arange(sfl._chosen) % sfl._drawn)
+        held = jax.device_get(state.levels) if state.refreshes else first
         children = mutant_children(sfl, folded_key(key, 1), env, held, held)
         levels = jax.device_get(env.join_levels([levels, children]))
 

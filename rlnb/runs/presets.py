@@ -187,9 +187,17 @@ def _overridden(path: Path, overrides: dict[str, Any]) -> tuple[dict[str, Any], 
             "slow. With an NVIDIA card, run this in rlnb's clone: pip install '.[cuda]'",
             "stderr",
         )
+    # Evaluation on the solvable levels of the preset's environment follows changes to that.
+    solvable = isinstance(env := settings.get("env"), dict) and env | {"solvable": True}
+    follows = settings.get("eval_env") == solvable and not _is_given("eval_env", overrides)
+    if follows:
+        del settings["eval_env"]
     for part in given:
         settings[part] = {"name": x} if isinstance(x := overrides[part], str) else x
     given |= {_override(settings, key, x) for key, x in overrides.items() if key not in PARTS}
+    if follows and "solvable" in _option_names(own := settings["env"]):
+        table = isinstance(own, dict)
+        settings["eval_env"] = own | {"solvable": True} if table else own.replace(solvable=True)
     if missing := [key for key in ("env", "learner", "steps") if key not in settings]:
         raise ValueError(f"{path} does not say {missing[0]!r}. It has: {', '.join(settings)}.")
     return settings, given if path == shipped("presets").get(path.stem) else None

@@ -70,6 +70,7 @@ def pack_agent(dir: PathLike, path: PathLike, note: str = "") -> Path:
     final = source.read()
     replay = [f"replay/{x}" for x in ("obs/", "columns/", "finals/", "newest")]
     training = tuple(f"world/learner/{x}" for x in (*replay, "optimizer", "target/", "kept/"))
+    training += "world/lagged/", "world/behind/"
     has_replay = "world/learner/replay/size" in final.arrays
     with tempfile.TemporaryDirectory() as scratch:
         slim = Folder(scratch)

@@ -53,7 +53,7 @@ QUICK_TIMINGS = ["ppo, 64 environments", "ppo, 8,192 environments", "cartpole-dq
 SHORT_DREAMER = {"steps": 2000, "learning_starts": 500, "gradient_steps": 4}
 # The checks of --quick, with their changes on a CPU.
 QUICK_CHECKS = {
-    "sfl": {"steps": 32768, "num_levels": 512, "score_steps": 250, "refresh_every": 2},
+    "sfl": {"steps": 32768, "num_levels": 512, "buffer_size": 256, "refresh_every": 2},
     "dreamer": SHORT_DREAMER,
     "denoised mdp": SHORT_DREAMER,
     "owl": {"steps": 6400, "steps_per_task": 2560},

@@ -16,7 +16,7 @@ from rlnb.cli import main
 from rlnb.runs.pretrained import pack_agent
 
 SETTINGS = {
-    "maze-sfl": {"snapshot_every": 3_000_000, "log_every": 100_000},
+    "maze-sfl": {"snapshot_every": 4_000_000, "log_every": 100_000},
     "maze-generalist": {"log_every": 100_000},
     "navigation-sfl": {"snapshot_every": 2_000_000, "log_every": 50_000},
     "swapped-owl": {"snapshot_every": 144_000, "log_every": 6000},
@@ -27,10 +27,11 @@ SETTINGS = {
 
 def ship(name, runs):
     changes = "".join(f" --set {option}={x}" for option, x in SETTINGS[name].items())
-    command = f"rlnb train {name} --seed 0{changes}"
-    if status := main([*shlex.split(command)[1:], "--dir", str(runs / name)]):
+    seed = 2 if name == "maze-sfl" else 0  # The first of its benchmark.
+    command, folder = f"rlnb train {name} --seed {seed}{changes}", runs / f"{name}-{seed}"
+    if status := main([*shlex.split(command)[1:], "--dir", str(folder)]):
         raise SystemExit(status)
-    path = pack_agent(runs / name, RESULTS.parent / "agents" / f"{name}.zip", command)
+    path = pack_agent(folder, RESULTS.parent / "agents" / f"{name}.zip", command)
     agent = rlnb.pretrained(name)
     tasks = getattr(agent.curriculum, "levels", None)
     table = agent.evaluate(tasks, episodes=1000 // len(tasks or [0]))

@@ -1,4 +1,4 @@
-"""`maze-sfl` on one core and on two, with and without its lags: 200 updates and two refreshes.
+"""`maze-sfl` on one core and on two, with and without its lags: 96 updates and two refreshes.
 
     python tests/benchmarks/core_speed.py [--turns 3] [--save]
 
@@ -31,9 +31,9 @@ import jax, rlnb
 options = dict.fromkeys(["lagged_rollouts", "lagged_refresh"], bool(lagged))
 options |= {"init_from": rlnb.pretrained("maze-sfl"), "eval_every": None, "log_every": 1}
 run = rlnb.preset("maze-sfl", seed=seed, **options)
-at = run.train(301 * run.learner.batch_size, progress=False).metrics.seconds  # One for each update.
+at = run.train(145 * run.learner.batch_size, progress=False).metrics.seconds  # One for each update.
 weights = zlib.crc32(b"".join(x.tobytes() for x in jax.tree.leaves(run.policy.params)))
-print(json.dumps({"seconds": round(at[300] - at[100], 2), "weights": f"{weights:08x}"}))
+print(json.dumps({"seconds": round(at[144] - at[48], 2), "weights": f"{weights:08x}"}))
 """
 
 

@@ -1,16 +1,16 @@
 """Level curricula by the SFL paper's protocol: whole presets, and short runs at equal time.
 
-    python tests/benchmarks/curricula.py PART [--seeds 0 1 2] [--only NAME ...] [--save]
+    python tests/benchmarks/curricula.py PART [--seeds 2 3 4] [--only NAME ...] [--save]
 
 `maze_headline` and `navigation_long` train presets, each in a new process with nothing compiled,
 and time them from before the imports. With `--timed` they store the wall time too: run nothing else
-beside them. `--runs DIR` keeps the runs, and `agents.py --runs DIR` ships those of seed 0.
+beside them. `--runs DIR` keeps the runs, and `agents.py --runs DIR` ships from them.
 `navigation_long` also scores in the jaxmarl package.
 
 In `maze_table` and `navigation_table`, each curriculum has the steps that take about the same CPU
 time, and `cpu_seconds` leave out compiling.
 
-Runs whose results are stored are skipped. Everything was tuned with seed 100.
+Runs whose results are stored are skipped. Tuning used seed 100, and for `maze-sfl` seed 0 too.
 """
 
 import argparse
@@ -28,7 +28,7 @@ PRESETS = {
 }
 NAMES = ["SFL", "PLR", "ACCEL", "random", "random, checked"]
 STEPS = {
-    "maze": [4.5e6, 4.5e6, 4.5e6, 6e6, 5.5e6],
+    "maze": [3e6, 3.6e6, 3.6e6, 4.2e6, 4e6],
     "navigation": [2.6e6, 2.6e6, 2.5e6, 3.2e6, 3e6],
 }
 PERCENTS = {"maze": (1, 10, 100), "navigation": (5, 10, 100)}
@@ -54,7 +54,7 @@ def whole_preset(task, name, seed, folder, timed):
 
     import rlnb
 
-    where = folder and folder / (name + f"-{seed}" * bool(seed))
+    where = folder and folder / f"{name}-{seed}"
     run = rlnb.preset(name, seed=seed, dir=where, **SETTINGS.get(name, {}))
     if run.step:
         raise SystemExit(f"{where} holds a run already, which could not be timed.")
@@ -91,13 +91,14 @@ def short_run(task, name, seed):
     warm.train(2 * warm.learner.batch_size, progress=False)
     began = time.process_time()
     row = sizes(run.train(progress=False), began)
-    return row | success(task, run.env.replace(solvable=False), run.policy, 2000, seed)
+    tests = run.env.sample_levels(1000, seed=2024, solvable=True)
+    return row | success(task, run.env, run.policy, tests, 0)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=[*PRESETS, *(f"{x}_table" for x in STEPS)])
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(2, 7))
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--runs", type=Path)
     parser.add_argument("--timed", action="store_true")

@@ -16,7 +16,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--save", action="store_true")
     given, env = parser.parse_args(), rlnb.make("Maze", solvable=True)
-    run = rlnb.Run(env, LEARNER, rlnb.SFL(refresh_every=50), steps=256 * LEARNER.batch_size)
+    sfl = rlnb.SFL(refresh_every=50, race=False, skip_unsolvable=True)
+    run = rlnb.Run(env, LEARNER, sfl, steps=256 * LEARNER.batch_size)
     scores = rlnb.level_scores(env, run.train(progress=False).policy, 512, steps=2000)
     print(scores := scores.drop(columns="level").astype(float).round(3))
     if given.save:

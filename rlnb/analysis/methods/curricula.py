@@ -112,6 +112,8 @@ def _all_alike(evidence: Evidence) -> str | None:
     share, now = evidence["sampled_success_mean"].ffill().iloc[-1], evidence.late("success")
     if share > 0.9 and (learnable >= 0.02).mean() > 0.5:  # They were mastered late.
         return None
+    if now > 0.9 and share > evidence["sampled_success_mean"].dropna().iloc[0] + 0.3:
+        return None  # Likewise, where some levels cannot be solved.
     fresh = learnable.index[-1] >= 0.75 * len(evidence.metrics)
     if share > 0.9 and (fresh or now > 0.9):
         return "too easy, so there is little to choose. Make harder ones"
