@@ -237,7 +237,7 @@ class SAC(RecurrentLearner):
             self.task_steps(state) * self.gradient_steps / (self.batch_size * self._policy_delay)
         )
         at_first = 0.5 ** (taken / 2000) * jnp.hypot(own - recorded, 0.01)
-        return self.imitation_coef * (better * (own - recorded) ** 2 + at_first).mean()
+        return self.imitation_coef * jnp.mean(better * (own - recorded) ** 2 + at_first)
 
     def anchor_loss(self, state: OffPolicyState, batch: Batch) -> jax.Array:
         """The distance from the given policy, priced by how far the critics disagree."""
