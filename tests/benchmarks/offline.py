@@ -11,7 +11,7 @@ run with the expert's data, and the warm starts begin from the expert's clone.
 Returns are greedy. FOLDER keeps the data sets and each result, so a later call goes on from there,
 and a bare --parts only stores what is there. A run that never meets the target has its budget as
 "steps".
-The stored table has "control" and "poor start" for Pendulum only.
+The stored table lacks some parts, and has no "poor start".
 The whole table takes about 20 CPU minutes. Seeds below 21 were used in tuning.
 """
 
