@@ -211,7 +211,6 @@ class DreamerV3(_DreamerV3Options):
     CPU: `Run("CartPole", DreamerV3(), steps=20_000)`. On a GPU, try `size="12m"`.
     """
 
-    spread_options: ClassVar[tuple[str, ...]] = ("entropy_coef",)
     network_options: ClassVar[tuple[str, ...]] = ("size",)
     _listed_first = ("size", "gradient_steps", "action_repeat", "sequence_length", "gamma", "lr")
 
