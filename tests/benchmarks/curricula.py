@@ -8,7 +8,7 @@ beside them. `--runs DIR` keeps the runs, and `agents.py --runs DIR` ships from 
 `navigation_long` also scores in the jaxmarl package.
 
 In `maze_table` and `navigation_table`, each curriculum has the steps that take about the same CPU
-time, and `cpu_seconds` leave out compiling.
+time, and `cpu_seconds` leave out compiling. The steps for the maze are estimates: check them.
 
 Runs whose results are stored are skipped. Tuning used seed 100, and for `maze-sfl` seed 0 too.
 """
@@ -26,10 +26,10 @@ PRESETS = {
     "maze_headline": ["maze-sfl", "maze-dr", "maze-checked"],
     "navigation_long": ["navigation-sfl", "navigation-dr"],
 }
-NAMES = ["SFL", "PLR", "ACCEL", "random", "random, checked"]
+NAMES = ["SFL", "SFL, no race", "PLR", "ACCEL", "random", "random, checked"]
 STEPS = {
-    "maze": [3e6, 3.6e6, 3.6e6, 4.2e6, 4e6],
-    "navigation": [2.6e6, 2.6e6, 2.5e6, 3.2e6, 3e6],
+    "maze": [3e6, 3e6, 3.6e6, 3.6e6, 4.2e6, 4e6],
+    "navigation": [2.6e6, 2.6e6, 2.6e6, 2.5e6, 3.2e6, 3e6],
 }
 PERCENTS = {"maze": (1, 10, 100), "navigation": (5, 10, 100)}
 
@@ -85,8 +85,12 @@ def short_run(task, name, seed):
         elif name == "ACCEL":
             tuned |= {"generator": {"walls": 0}, "edits": 80}
         changes["curriculum"] = getattr(rlnb, name)(**tuned)
+    if name == "SFL, no race":  # Tuned for the robot.
+        steps = 375 if task == "navigation" else 750
+        sizes = {"num_levels": 512, "buffer_size": 128, "refresh_every": 113, "score_steps": steps}
+        changes["curriculum"] = rlnb.SFL(race=False, screen_steps=None, share=0.7, **sizes)
     changes["env.solvable"] = name == "random, checked"
-    preset = f"{task}-{'sfl' if name == 'SFL' else 'dr'}"
+    preset = f"{task}-{'sfl' if 'SFL' in name else 'dr'}"
     warm, run = (rlnb.preset(preset, seed=seed, **changes) for _ in range(2))
     warm.train(2 * warm.learner.batch_size, progress=False)
     began = time.process_time()
