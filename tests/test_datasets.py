@@ -444,6 +444,20 @@ def test_a_warm_start_holds_the_actor_while_the_critic_learns(wins, tmp_path):
 
 
 @integration
+def test_noise_does_not_carry_ppo_away_from_the_given_policy():
+    """No action changes the reward, so only noise and the entropy bonus move the policy."""
+    env = rlnb.probes.Coin()
+    clone = trained(env, CLONER, data=rlnb.record(env, lambda obs: 0, 16), steps=320)
+    small = {"num_envs": 8, "rollout_steps": 8, "lr": 0.01, "entropy_coef": 0.05}
+
+    def moved(**options):
+        run = trained(env, rlnb.PPO(**small, **options), steps=6400, init_from=clone, until=4000)
+        return abs(run.metrics.entropy.iloc[-10:].mean() - run.metrics.entropy.iloc[:10].mean())
+
+    assert moved() < moved(anchor_coef=0) / 2
+
+
+@integration
 @pytest.mark.parametrize("kind", ["SAC", "XQC"])
 def test_a_clone_starts_an_off_policy_learner_without_random_actions(kind, tmp_path):
     """Uniform actions earn -2.3, and guesses of 4.5 earn -0.25."""

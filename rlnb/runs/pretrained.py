@@ -47,6 +47,9 @@ def open_agent(path: Path, step: float | None = None) -> Run:
     if step is not None:
         folder.read_snapshot(int(step))  # So that an error names the agent, and not the scratch.
     trainer = open_trainer(folder.path, step)
+    state = trainer.run_state.train_state.caught_up()  # Packing leaves out the older copies.
+    state = state.replace(lagged=state.lagged and state.agent)
+    trainer.run_state = dataclasses.replace(trainer.run_state, train_state=state)
     trainer.buffer_history.load_from(folder.path, trainer.run_state.counters.step)
     trainer.folder, trainer.snapshot_folder = None, folder
     run = as_run(trainer)
@@ -57,10 +60,12 @@ def open_agent(path: Path, step: float | None = None) -> Run:
 def _slim(checkpoint: Checkpoint, blank: tuple[str, ...]) -> Checkpoint:
     if (found := checkpoint.about["format"]) != FORMAT:
         raise ValueError(f"Only saves of format {FORMAT} can be packed, and this one has {found}.")
-    gone = [name for name in checkpoint.arrays if name.startswith(blank)]
+    older = "world/lagged/", "world/behind/"
+    gone = [name for name in checkpoint.arrays if name.startswith(blank + older)]
     arrays = checkpoint.arrays | {name: np.zeros_like(checkpoint.arrays[name]) for name in gone}
     arrays |= {name: x[-500:] for name, x in arrays.items() if name.startswith("episodes/")}
-    about = checkpoint.about | {"weights_only": bool(gone)}
+    # With no digests, an edit of rlnb does not set off a warning whenever the agent is opened.
+    about = checkpoint.about | {"weights_only": bool(blank), "code": [{"step": 0, "digests": {}}]}
     return dataclasses.replace(checkpoint, about=about, arrays=arrays)
 
 
@@ -70,7 +75,6 @@ def pack_agent(dir: PathLike, path: PathLike, note: str = "") -> Path:
     final = source.read()
     replay = [f"replay/{x}" for x in ("obs/", "columns/", "finals/", "newest")]
     training = tuple(f"world/learner/{x}" for x in (*replay, "optimizer", "target/", "kept/"))
-    training += "world/lagged/", "world/behind/"
     has_replay = "world/learner/replay/size" in final.arrays
     with tempfile.TemporaryDirectory() as scratch:
         slim = Folder(scratch)

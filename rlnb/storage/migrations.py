@@ -81,7 +81,8 @@ ADDED: dict[int, dict[str, Json]] = {
         | {"lagged_rollouts": False},
         "curricula.SFL": {"score_epsilon": 0.0, "race": False, "unsolved": 0.0},
         "envs.Navigation": {"robots": 1},
-        **{f"learners.{name}": {"central_critic": False} for name in ("VPG", "A2C", "PPO")},
+        **{f"learners.{name}": {"central_critic": False} for name in ("VPG", "A2C")},
+        "learners.PPO": {"central_critic": False, "anchor_coef": 0.0},
     },
 }
 

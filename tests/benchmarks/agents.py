@@ -16,9 +16,10 @@ from rlnb.cli import main
 from rlnb.runs.pretrained import pack_agent
 
 SETTINGS = {
-    "maze-sfl": {"snapshot_every": 4_000_000, "log_every": 100_000},
+    "maze-sfl": {"snapshot_every": 8_000_000, "log_every": 200_000},
     "maze-generalist": {"log_every": 100_000},
-    "navigation-sfl": {"snapshot_every": 2_000_000, "log_every": 50_000},
+    "navigation-sfl": {"snapshot_every": 4_000_000, "log_every": 50_000},
+    "robots-sfl": {"log_every": 200_000},
     "swapped-owl": {"snapshot_every": 144_000, "log_every": 6000},
     "road-attention": {"log_every": 20_000},
     "fourbands-denoised": {},
@@ -27,7 +28,7 @@ SETTINGS = {
 
 def ship(name, runs):
     changes = "".join(f" --set {option}={x}" for option, x in SETTINGS[name].items())
-    seed = 2 if name == "maze-sfl" else 0  # The first of its benchmark.
+    seed = 2 if name in ("maze-sfl", "navigation-sfl") else 0  # A run of its benchmark.
     command, folder = f"rlnb train {name} --seed {seed}{changes}", runs / f"{name}-{seed}"
     if status := main([*shlex.split(command)[1:], "--dir", str(folder)]):
         raise SystemExit(status)

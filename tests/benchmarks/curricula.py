@@ -14,13 +14,12 @@ Runs whose results are stored are skipped. Tuning used seed 100, and for `maze-s
 """
 
 import argparse
-import json
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from record import RESULTS, save_result
+from record import save_result, stored_rows
 
 PRESETS = {
     "maze_headline": ["maze-sfl", "maze-dr", "maze-checked"],
@@ -108,8 +107,7 @@ def main():
     parser.add_argument("--timed", action="store_true")
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
     given = parser.parse_args()
-    task, stored = given.part.partition("_")[0], RESULTS / f"{given.part}.json"
-    runs = json.loads(stored.read_text("utf-8"))["results"] if stored.exists() else []
+    task, runs = given.part.partition("_")[0], stored_rows(given.part)
     spawn = multiprocessing.get_context("spawn")
     for seed in given.seeds:
         for name in given.only or PRESETS.get(given.part, NAMES):
@@ -121,10 +119,9 @@ def main():
                     row = pool.submit(whole_preset, *job).result()
             else:
                 row = short_run(task, name, seed)
-            runs.append({"name": name, "seed": seed} | row)
-            print(runs[-1], flush=True)
+            print(row := {"name": name, "seed": seed} | row, flush=True)
             if given.save:
-                save_result(given.part, runs, [given.part, "--save"])
+                save_result(given.part, [*stored_rows(given.part), row], [given.part, "--save"])
 
 
 if __name__ == "__main__":

@@ -39,6 +39,12 @@ def machine() -> str:
     return f"{names[0] if names else platform.processor()}, {psutil.cpu_count()} cores"
 
 
+def stored_rows(name: str) -> list[dict]:
+    """The results in data/benchmarks/NAME.json, if there is one."""
+    path = RESULTS / f"{name}.json"
+    return json.loads(path.read_text("utf-8"))["results"] if path.exists() else []
+
+
 def save_result(name: str, results: Any, arguments: list[str] | None = None) -> None:
     """Writes data/benchmarks/NAME.json."""
     from rlnb.storage.checkpoint import versions

@@ -1,20 +1,24 @@
 """Several agents: four robots, simple_spread and SMAX.
 
-    python tests/benchmarks/several_agents.py TASK [--seeds 3] [--share 1] [--runs DIR] [--save]
+    python tests/benchmarks/several_agents.py TASK [--seeds 0 1 2] [--only NAME ...] [--save]
 
 `robots` trains both presets, and tests them by the SFL paper's protocol. `spread` times JaxMARL's
-IPPO settings and rlnb's PPO, with the time limit as a termination and as a truncation. `smax` gives
-the win rates of IPPO and MAPPO on 2s3z. `--share` scales every budget. CPU seconds include
-compiling. `--runs` keeps the runs, and resumes those that it finds.
+IPPO settings and `spread-ppo`, with the time limit as a termination and as a truncation. `smax`
+gives the win rates of IPPO and MAPPO on 2s3z.
+
+Each run has a new process, and its CPU seconds include importing and compiling. Runs whose results
+are stored are skipped. `--runs DIR` keeps the runs for `agents.py`. Tuning used seeds from 100.
 """
 
 import argparse
+import multiprocessing
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
-from record import save_result
+from agents import SETTINGS
+from record import save_result, stored_rows
 
 import rlnb
 
@@ -39,58 +43,65 @@ class Terminating(rlnb.wrappers.Wrapper):
         return state, step.replace(terminated=step.terminated | step.truncated)
 
 
-def robots():
-    def results(run):
-        tests = run.env.sample_levels(10_000, seed=2024, solvable=True)
-        found = run.worst_case(tests, percents=(10, 100)).success
-        return {"worst_10": found[0], "all": found[1]}
-
-    for name in "robots-sfl", "robots-dr":
-        yield name, partial(rlnb.preset, name, eval_every=None), rlnb.preset(name).steps, results
-
-
-def spread():
-    def results(run):
-        return {"return": run.evaluate(episodes=2000).episode_return.mean()}
-
+def spread(learner, steps, terminates, **options):
     env = rlnb.make(SPREAD)
-    yield "published", partial(rlnb.Run, Terminating(env), PUBLISHED), 1e7, results
-    yield "published, truncated", partial(rlnb.Run, env, PUBLISHED), 1e7, results
-    yield "PPO(), terminated", partial(rlnb.Run, Terminating(env), rlnb.PPO()), 2e6, results
-    yield "PPO()", partial(rlnb.Run, env, rlnb.PPO()), 2e6, results
-    yield "PPO(gamma=0.9)", partial(rlnb.Run, env, rlnb.PPO(gamma=0.9)), 2e6, results
+    return rlnb.Run(Terminating(env) if terminates else env, learner, steps=steps, **options)
 
 
-def smax():
-    def results(run):
-        return {"wins": run.evaluate(episodes=1000).success.mean()}
+def smax(central_critic, **options):
+    learner = rlnb.PPO(rnn="gru", epochs=2, central_critic=central_critic)
+    return rlnb.Run("jaxmarl:SMAX_2s3z", learner, steps=2e6, **options)
 
-    for name, central in {"IPPO": False, "MAPPO": True}.items():
-        learner = rlnb.PPO(rnn="gru", epochs=4, central_critic=central)
-        yield name, partial(rlnb.Run, "jaxmarl:SMAX_2s3z", learner), 1e7, results
+
+def worst_cases(run):
+    tests = run.env.sample_levels(10_000, seed=2024, solvable=True)
+    found = run.worst_case(tests, percents=(10, 100)).success
+    return {"worst_10": found[0], "all": found[1]}
+
+
+RUNS = {
+    "robots": {
+        name: partial(rlnb.preset, name, **SETTINGS["robots-sfl"])
+        for name in ("robots-sfl", "robots-dr")
+    },
+    "spread": {
+        "JaxMARL's IPPO": partial(spread, PUBLISHED, 1e7, True),
+        "spread-ppo": partial(rlnb.preset, "spread-ppo"),
+    },
+    "smax": {"IPPO": partial(smax, False), "MAPPO": partial(smax, True)},
+}
+RESULTS = {
+    "robots": worst_cases,
+    "spread": lambda run: {"return": run.evaluate(episodes=5000).episode_return.mean()},
+    "smax": lambda run: {"wins": run.evaluate(episodes=1000).success.mean()},
+}
+
+
+def measure(task, name, seed, folder):
+    run = RUNS[task][name](seed=seed, dir=folder and folder / f"{name}-{seed}")
+    if run.step:
+        raise SystemExit(f"{run.dir} holds a run already, which could not be timed.")
+    run.train(progress=False)
+    row = {"run": name, "seed": seed, "steps": run.step, "scoring_steps": run.scoring_steps}
+    row["cpu_seconds"] = round(time.process_time(), 1)
+    return row | {key: round(float(x), 4) for key, x in RESULTS[task](run).items()}
 
 
 if __name__ == "__main__":
-    tasks = {x.__name__: x for x in (robots, spread, smax)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=tasks)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--share", type=float, default=1)
+    parser.add_argument("task", choices=RUNS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(3))
+    parser.add_argument("--only", nargs="+")
     parser.add_argument("--runs", type=Path)
     parser.add_argument("--save", action="store_true")
-    given, rows = parser.parse_args(), []
-    for name, make, steps, results in tasks[given.task]():
-        for seed in range(given.seeds):
-            folder = given.runs and given.runs / f"{name}-{seed}"
-            run = make(steps=round(steps * given.share), seed=seed, dir=folder)
-            began, resumed = time.process_time(), run.step > 0
-            run.train(progress=False)
-            seconds = None if resumed else round(time.process_time() - began, 1)
-            found = {key: round(float(x), 4) for key, x in results(run).items()}
-            rows.append(
-                {"run": name, "seed": seed, "steps": run.step, "cpu_seconds": seconds} | found
-            )
-            print(rows[-1], flush=True)
-    print(pd.DataFrame(rows).drop(columns="seed").groupby("run", sort=False).agg(["mean", "std"]))
-    if given.save:
-        save_result(f"several_agents_{given.task}", rows)
+    given = parser.parse_args()
+    stored = f"several_agents_{given.task}"
+    for seed in given.seeds:
+        for name in given.only or RUNS[given.task]:
+            if any((x["run"], x["seed"]) == (name, seed) for x in stored_rows(stored)):
+                continue
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                row = pool.submit(measure, given.task, name, seed, given.runs).result()
+            print(row, flush=True)
+            if given.save:
+                save_result(stored, [*stored_rows(stored), row], [given.task, "--save"])

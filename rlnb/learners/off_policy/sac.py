@@ -245,9 +245,10 @@ class SAC(RecurrentLearner):
         (mean, log_std), (was, log_was) = self.actor(state, obs), self.actor(given, obs)
         std = jnp.maximum(jnp.exp(log_was), 0.1)  # With less, the critics would see no slope.
         moves = jnp.stack([jnp.tanh(mean) - jnp.tanh(was), jnp.exp(log_std) - std])
-        q = jax.lax.stop_gradient(self.critics(state, state.params["critic"], obs, batch.action)[0])
-        price = self.anchor_coef * jnp.sqrt((jnp.diff(q) ** 2).mean())
-        return price * jnp.hypot(moves, 0.01).sum() / len(q)
+        q = self.critics(state, state.params["critic"], obs, jnp.tanh(mean[:, 0]))[0]
+        doubt = jax.lax.stop_gradient(jnp.diff(q) ** 2)
+        price = self.anchor_coef * jnp.sqrt(doubt + doubt.mean())  # They may agree by chance.
+        return (price * jnp.hypot(moves, 0.01)).sum() / len(q)
 
     def head_start_loss(self, state: OffPolicyState, batch: Batch, recorded: Batch | None) -> Any:
         loss = 0.0 if state.anchor is None else self.anchor_loss(state, batch)

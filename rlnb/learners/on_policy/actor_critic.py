@@ -57,6 +57,8 @@ class ActorCriticState(struct.PyTreeNode):
     """Whether the network's distribution samples from a key, and not from noise drawn ahead."""
     team_size: int = struct.field(pytree_node=False, default=0)
     """The features that a central critic reads."""
+    anchor: Any = None
+    """The weights that `init_from` gave, if the learner keeps near them."""
 
 
 class ActorCriticExtras(struct.PyTreeNode):

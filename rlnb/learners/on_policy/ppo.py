@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from ...core.image_layouts import has_pixels
 from ...core.learner import Update
-from ...core.losses import Target, ppo_loss, standardize
+from ...core.losses import Target, active_mean, ppo_loss, standardize
 from ...core.options import option
 from ...core.spaces import Spaces
 from ...core.transition import Rollout
@@ -87,6 +87,12 @@ class PPO(ActorCriticLearner):
         default="minibatch",
         doc='Standardises advantages per "minibatch", per "rollout", or not at all (None).',
     )
+    anchor_coef: float = option(
+        default=0.15,
+        low=0,
+        doc="With `init_from`, the initial price of leaving the given policy, in standard "
+        "deviations of the advantage for each nat. It falls linearly to 0 over the budget.",
+    )
     loss: Callable[..., Any] | None = option(
         default=None, doc="A function with the signature of `rlnb.ppo_loss`, in its place."
     )
@@ -129,6 +135,21 @@ class PPO(ActorCriticLearner):
         )
         return self.add_aux_loss(result, prediction, rollout.transitions)
 
+    def with_head_start(self, *, data: bool, weights: bool) -> Self:
+        """From given weights, `lr` defaults to at most a third of the usual."""
+        return self.with_defaults(lr=min(self.lr, type(self).lr / 3)) if weights else self
+
+    def warm_started(self, state: ActorCriticState) -> ActorCriticState:
+        """`state` with its `anchor`."""
+        return state.replace(anchor=state.params) if self.anchor_coef else state
+
+    def anchor_loss(self, state: ActorCriticState, rollout: Rollout, target: Target) -> jax.Array:
+        """The mean of |log π - log π₀| from the given policy π₀, in the advantages' units."""
+        given = state.replace(params=state.anchor)
+        change = self.predict(state, rollout).log_prob - self.predict(given, rollout).log_prob
+        unit = 1 if self.normalize_advantages else target.advantage.std(where=target.active)
+        return self.anchor_coef * unit * active_mean(jnp.hypot(change, 0.01), target.active)
+
     def update(
         self, state: ActorCriticState, key: jax.Array, rollout: Rollout, progress: jax.Array
     ) -> Update:
@@ -137,9 +158,13 @@ class PPO(ActorCriticLearner):
         targets = raw.replace(advantage=standardize(raw.advantage, raw.active)) if whole else raw
 
         def learn(state: ActorCriticState, minibatch: Rollout, target: Target) -> Any:
-            return self.descend(
-                state, lambda now: self.minibatch_loss(now, minibatch, target), progress
-            )
+            def objective(now: ActorCriticState) -> Any:
+                loss, metrics = self.minibatch_loss(now, minibatch, target)
+                if now.anchor is not None:
+                    loss += (1 - progress) * self.anchor_loss(now, minibatch, target)
+                return loss, metrics
+
+            return self.descend(state, objective, progress)
 
         passes = partial(for_each_minibatch, epochs=self.epochs, minibatches=self.minibatches)
         if self.target_kl is None:
