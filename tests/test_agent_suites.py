@@ -190,7 +190,9 @@ def test_pettingzoo_episodes_are_the_packages():
             assert np.allclose(steps.reward[time], list(rewards.values()))
         assert not theirs.agents and steps.truncated[-1].all() and len(episode.states) == 26
         assert np.allclose(steps.next_obs[-1], list(obs.values())) and env.longest_episode() == 25
-    with pytest.raises(TypeError, match="take turns"):
-        rlnb.from_pettingzoo(module.env)
+    in_turns = pytest.importorskip("pettingzoo.utils").turn_based_aec_to_parallel
+    for make in module.env, lambda: in_turns(module.env()):
+        with pytest.raises(TypeError, match="take turns"):
+            rlnb.from_pettingzoo(make)
     with pytest.raises(ValueError, match="same observations"):
         rlnb.from_pettingzoo(pytest.importorskip("mpe2.simple_tag_v4").parallel_env)

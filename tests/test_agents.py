@@ -106,6 +106,22 @@ class Hidden(Secrets):
         return state[None]
 
 
+class Large(Hidden):
+    """Nothing that the agents see needs normalising, but the global state does."""
+
+    observation_space, state_space = gym.Discrete(2), gym.Box(500, 1500, (1,))
+
+    def reset(self, key, level):
+        return level[0], jnp.zeros(2, int)
+
+    def step(self, key, state, action):
+        info = {"own": jnp.arange(2), "shared": state}
+        return state, rlnb.Step(jnp.zeros(2, int), state, truncated=True, info=info)
+
+    def global_state(self, state):
+        return 1000 + 500 * state[None]
+
+
 class Coins(Team):
     """A level is each agent's chance of success, which agent i learns after i + 1 steps."""
 
@@ -239,13 +255,22 @@ def critics_values(run, levels):
         (Secrets(), False, [[0, 0], [0, 0]]),
         (Secrets(), True, [[-1, 1], [-1, -1]]),
         (Hidden(), True, [[2, 2], [-2, -2]]),
+        (Large(), True, [[2, 2], [-2, -2]]),
     ],
-    ids=["independent", "observations", "global state"],
+    ids=["independent", "observations", "global state", "large state"],
 )
 def test_only_a_central_critic_values_what_others_see(env, central, values):
     run = rlnb.Run(env, rlnb.PPO(**SMALL, lr=1e-2, central_critic=central), steps=2e4)
     found = critics_values(run.train(progress=False), jnp.array([[1.0, -1], [-1, -1]]))
     assert np.allclose(found, values, atol=0.05 if central else 0.15)
+
+
+def test_each_row_has_its_own_agents_info():
+    run, levels = rlnb.Run(Large(), rlnb.PPO(**SMALL), steps=96), jnp.array([[1.0, 0], [-1, 0]])
+    rows = as_rows(played(run.env, run.policy, levels).rollout, run.env.spaces, False)
+    assert rows.transitions.info["own"][0].tolist() == [0, 1, 0, 1]
+    assert rows.transitions.info["shared"][0].tolist() == [1, 1, -1, -1]
+    assert "per agent" in run.summary().value["agents"]
 
 
 def test_learnability_is_summed_over_agents():

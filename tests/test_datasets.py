@@ -219,6 +219,24 @@ def test_a_second_warm_start_keeps_the_rates_of_the_first():
     assert (twice.lr, twice.value_lr) == (once.lr, once.value_lr) == (1e-3 / 10, 1e-3)
 
 
+def test_a_warm_start_slows_the_default_rate_of_ppo_and_not_a_tuned_one():
+    for lr, slowed in (1.5e-3, 5e-4), (6e-3, 6e-3):
+        learner = rlnb.PPO().with_defaults(lr=lr)
+        assert learner.with_head_start(data=False, weights=True).lr == slowed
+
+
+@integration
+def test_a_branch_and_an_extension_keep_to_their_warm_start():
+    small = {"num_envs": 8, "rollout_steps": 8, "hidden": (8,)}
+    first = rlnb.Run(GOAL, rlnb.PPO(**small), steps=64)
+    warm = trained(GOAL, rlnb.PPO(**small), steps=640, init_from=first)
+    assert warm.branch(learner=rlnb.PPO(**small, gamma=0.9)).learner.lr == warm.learner.lr == 5e-4
+    other = jax.tree.map(lambda x: 2 * x, warm.policy.params)
+    assert equal(warm.branch(params=other).policy.state.anchor, other)
+    warm.extend(6400).train(1280, progress=False)
+    assert warm.policy.state.anchor_share <= 0.101
+
+
 def test_without_a_critic_warmup_the_defaults_are_those_of_a_new_run():
     keywords = {"env": TARGET, "learner": rlnb.SAC(), "curriculum": rlnb.Uniform(), "steps": 1000}
     plain = fitted_parts(keywords | {"init_from": "weights", "critic_warmup": 0})

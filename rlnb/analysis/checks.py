@@ -114,7 +114,8 @@ def ways_to_explore(evidence: Evidence) -> str:
     noise = ["initial_log_std"] * bool(evidence.continuous_actions)
     noise += ["entropy_coef", "target_entropy", "final_epsilon"]
     own = [name for name in noise if evidence.option(name, "absent") != "absent"]
-    ways = ["bonus=rlnb.RND()"] * ("rnd/bonus" not in evidence.metrics)
+    alone = evidence.env is None or evidence.env.num_agents == 1
+    ways = ["bonus=rlnb.RND()"] * (alone and "rnd/bonus" not in evidence.metrics)
     ways += [f"a higher {name}" for name in own[:1]]
     return f"Try {', '.join([*ways, 'a denser reward'])}, or easier levels first."
 

@@ -77,6 +77,12 @@ def as_rows(rollout: Rollout, spaces: Spaces, with_team: bool) -> Rollout:
             team=team_view(spaces, steps.obs, active, steps.team),
             next_team=team_view(spaces, steps.next_obs, ~steps.terminated, steps.next_team),
         )
-    info = jax.tree.map(lambda x: jnp.repeat(x, active.shape[-1], 1), steps.info)
+
+    def own(x: jax.Array) -> jax.Array:
+        """An entry of `info` with one number for each agent is split. Any other goes to all."""
+        each = x.shape == active.shape
+        return x.reshape(len(x), -1) if each else jnp.repeat(x, active.shape[-1], 1)
+
+    info = jax.tree.map(own, steps.info)
     rows = merge_agents(steps.replace(info=None), 1).replace(info=info)
     return rollout.replace(transitions=rows, first_memory=merge_agents(rollout.first_memory))

@@ -72,7 +72,8 @@ class SFLOptions(Uniform):
         traced=True,
         doc="T: the updates between refreshes. If unset, it is at most a quarter of the run, but "
         "enough to train for about a tenth of the steps that a refresh takes. In a race it is at "
-        "most enough to train for 1.5 times `score_steps` on each level of the buffer.",
+        "most enough to train for 1.5 times `score_steps` on each level of the buffer, but never "
+        "less than eight time limits.",
     )
     share: float = option(
         default=1 / 3,
@@ -80,7 +81,7 @@ class SFLOptions(Uniform):
         high=1,
         traced=True,
         doc="ρ: the share of training levels from the buffer. 0 is domain randomisation, with no "
-        "scoring. If unset, it is 1 in a race.",
+        "scoring. If unset, it is 1 in a race, unless one buffer would last for over half the run.",
     )
     share_of: Literal["episodes", "environments"] = option(
         default="episodes",
@@ -100,7 +101,7 @@ class SFLOptions(Uniform):
         high=1,
         traced=True,
         doc="In a race, the share of the buffer that is kept for levels that have never been won: "
-        "those with the highest returns.",
+        "those with the highest returns. If their returns are all alike, none is kept.",
     )
     screen_steps: int | None = option(
         default=100,
@@ -234,8 +235,6 @@ class SFLOptions(Uniform):
         if screen or short or sfl.score is not None or not collector_for(env).traceable:
             sfl = sfl.with_defaults(race=False)
         # A preset's values count as unset, and are to stay.
-        if sfl._races and self.share == SFLOptions.share:
-            sfl = sfl.with_defaults(share=1.0)
         few = (sfl._races and self.levels is None) or sfl.score == "return"
         if few and self.num_levels == SFLOptions.num_levels:
             sfl = sfl.with_defaults(num_levels=4 * self.buffer_size)
@@ -247,6 +246,9 @@ class SFLOptions(Uniform):
             sfl = sfl.with_defaults(failure_bonus=0.05)
         if self.refresh_every == SFLOptions.refresh_every:
             sfl = sfl.with_defaults(refresh_every=sfl._fitted_period(learner, steps, longest))
+        renewed = 2 * sfl.refresh_every * learner.batch_size <= steps
+        if sfl._races and renewed and self.share == SFLOptions.share:
+            sfl = sfl.with_defaults(share=1.0)
         return sfl, learner
 
     def _fitted_period(self, learner: Learner, steps: int, longest: int) -> int:

@@ -271,7 +271,9 @@ def winners(sfl: SFLOptions, env: Env, levels: Any, outcomes: Outcomes, places: 
     last = _demotions(sfl, env, levels)
     order = rank_levels(sfl.scores(outcomes), outcomes, *last)
     waiting = np.flatnonzero(~np.any([ever_won(outcomes), outcomes.episodes == 0, *last], 0))
-    close = waiting[best_first(outcomes.mean_return[waiting])[: int(sfl.unsolved * places)]]
+    returns = outcomes.mean_return[waiting]
+    count = min(int(sfl.unsolved * places), (returns > returns.min(initial=np.inf)).sum())
+    close = waiting[best_first(returns)[:count]]
     return np.concatenate([order[~np.isin(order, close)][: places - len(close)], close])
 
 # %% ../../nbs/api/curricula/sfl_refresh.ipynb #5fec187e
@@ -285,7 +287,9 @@ def with_newcomers(
     drawn, mutants, extras = np.split(np.arange(count), [sfl.buffer_size, sfl._chosen])
     newcomers, chosen = np.split(count + np.arange(len(found.episodes)), [sfl._drawn]), []
     for holders, rows in zip([drawn, mutants][: 1 + bool(sfl.mutants)], newcomers, strict=False):
-        rows = np.concatenate([rows, holders]) if sfl.keep_buffer else rows
+        if sfl.keep_buffer:  # Of a repeated level the first copy counts, so it has most episodes.
+            rows = np.concatenate([rows, holders])
+            rows = rows[best_first(outcomes.episodes[rows])]
         chosen.append(rows[winners(sfl, env, *take((levels, outcomes), rows), len(holders))])
     rows = np.concatenate([*chosen, extras])
     state = state.replace(

@@ -99,7 +99,8 @@ class Normalize(Transform):
             obs=bool(learner.normalize_obs),
             reward=bool(learner.normalize_reward),
         )
-        if learner.reads_team and learner.normalize_obs:
+        # A global state holds real numbers, whatever the observations are.
+        if learner.reads_team and (learner.normalize_obs or context.env.state_space is not None):
             return normalizers.replace(team=Moments.empty((team_size(context.env.spaces),)))
         return normalizers
 

@@ -50,7 +50,9 @@ def _changed_settings(old: RunConfig, changes: Mapping[str, Any]) -> dict[str, A
     whole = {name: x for name, x in changes.items() if name in names}
     settings = {name: x for name, x in old.options().items() if name != "init_from"} | whole
     settings |= {"env": as_env(settings["env"]), "curriculum": settings["curriculum"] or Uniform()}
-    settings |= {k: x for k, x in (fitted_parts(settings) if whole else {}).items() if k in whole}
+    if whole:  # A new learner gets the defaults of its parent's warm start.
+        fitted = fitted_parts(settings | {"init_from": old.init_from})
+        settings |= {name: fitted[name] for name in whole}
     parts = {name: settings[name] for name in names if settings[name] is not None}
     owned: dict[str, dict[str, Any]] = {name: {} for name in (*parts, "run")}
     for key in changes.keys() - whole.keys():
@@ -116,7 +118,9 @@ def _copied(parent: RunState, config: RunConfig, weights: Arrays) -> RunState:
         params = from_named(params, to_named(params, "params") | weights, "params")
     except ValueError as error:
         raise ValueError(f"params must be run.policy.params or a part of it: {error}.") from error
-    state, counters = state.replace(learner=state.learner.replace(params=params)), parent.counters
+    learner = state.learner.replace(params=params)
+    learner = config.learner.warm_started(learner) if config.critic_warmup else learner
+    state, counters = state.replace(learner=learner), parent.counters
     # An evaluation at this very step was of other weights.
     return parent.after(
         state.caught_up(), last_eval=min(counters.last_eval, max(counters.step - 1, 0))

@@ -129,6 +129,7 @@ def summary_of(trainer: Trainer) -> pd.DataFrame:
     config, counters = trainer.config, trainer.run_state.counters
     facts = {
         "environment": repr(config.env),
+        **({"agents": f"{n}; results are per agent"} if (n := config.env.num_agents) > 1 else {}),
         "learner": repr(config.learner),
         **encoder_facts(trainer.policy()),
         "curriculum": repr(config.curriculum),

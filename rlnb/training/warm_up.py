@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from ..core.learner import Learner
+from ..core.normalizers import Moments
 
 # %% ../../nbs/api/training/warm_up.ipynb #4215f196
 def default_warmup(learner: Learner, steps: int) -> int:
@@ -32,9 +33,15 @@ def held(before: Any, after: Any, periods: jax.Array) -> Any:
     if any(jax.tree.leaves(free)):
         shares = jax.tree.map(lambda is_free: 1 if is_free else share, free)
         params = jax.tree.map(moved, before.learner.params, params, shares)
-    obs = jax.tree.map(
-        partial(moved, share=share / 100), before.normalizers.obs, after.normalizers.obs
-    )
+
+    def slowed(old: Moments, new: Moments) -> Moments:
+        slow: Moments = jax.tree.map(partial(moved, share=share / 100), old, new)
+        wide = 100 * new.variance * new.count / jnp.maximum(new.count - old.count, 1)
+        first = (old.variance == 0) & (slow.variance > 0) & (old.count > 0)
+        return slow.replace(variance=jnp.where(first, wide, slow.variance))
+
+    both = before.normalizers.obs, after.normalizers.obs
+    obs = jax.tree.map(slowed, *both, is_leaf=lambda x: isinstance(x, Moments))
     return after.replace(
         learner=after.learner.replace(params=params),
         normalizers=after.normalizers.replace(obs=obs),

@@ -28,7 +28,7 @@ SETTINGS = {
 
 def ship(name, runs):
     changes = "".join(f" --set {option}={x}" for option, x in SETTINGS[name].items())
-    seed = 2 if name in ("maze-sfl", "navigation-sfl") else 0  # A run of its benchmark.
+    seed = 2 if name.endswith("-sfl") else 0  # A run of its benchmark.
     command, folder = f"rlnb train {name} --seed {seed}{changes}", runs / f"{name}-{seed}"
     if status := main([*shlex.split(command)[1:], "--dir", str(folder)]):
         raise SystemExit(status)

@@ -1,9 +1,10 @@
-"""`maze-sfl` on one core and on two, with and without its lags: 96 updates and two refreshes.
+"""`maze-sfl` on one core and on two, with and without its lags: two periods of its curriculum.
 
     python tests/benchmarks/core_speed.py [--turns 3] [--save]
 
 Each turn is a new process that starts from the shipped agent's weights, so scoring sees a trained
-policy. The first period is not timed, which leaves out compiling. `weights` is a digest of the
+policy. The first period is not timed, which leaves out compiling. Each timed period holds all the
+scoring for one refresh. `weights` is a digest of the
 result. It needs Linux. Run nothing else beside it.
 """
 
@@ -29,11 +30,12 @@ os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
 import jax, rlnb
 
 options = dict.fromkeys(["lagged_rollouts", "lagged_refresh"], bool(lagged))
-options |= {"init_from": rlnb.pretrained("maze-sfl"), "eval_every": None, "log_every": 1}
-run = rlnb.preset("maze-sfl", seed=seed, **options)
-at = run.train(145 * run.learner.batch_size, progress=False).metrics.seconds  # One for each update.
+options |= {"init_from": rlnb.pretrained("maze-sfl"), "critic_warmup": 0}
+run = rlnb.preset("maze-sfl", seed=seed, eval_every=None, log_every=1, **options)
+period = run.curriculum.refresh_every
+at = run.train((3 * period + 1) * run.learner.batch_size, progress=False).metrics.seconds
 weights = zlib.crc32(b"".join(x.tobytes() for x in jax.tree.leaves(run.policy.params)))
-print(json.dumps({"seconds": round(at[144] - at[48], 2), "weights": f"{weights:08x}"}))
+print(json.dumps({"seconds": round(at[3 * period] - at[period], 2), "weights": f"{weights:08x}"}))
 """
 
 

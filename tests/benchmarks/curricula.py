@@ -25,9 +25,9 @@ PRESETS = {
     "maze_headline": ["maze-sfl", "maze-dr", "maze-checked"],
     "navigation_long": ["navigation-sfl", "navigation-dr"],
 }
-NAMES = ["SFL", "SFL, no race", "PLR", "ACCEL", "random", "random, checked"]
+NAMES = ["SFL, preset", "SFL()", "PLR", "ACCEL", "random", "random, checked"]
 STEPS = {
-    "maze": [3e6, 3e6, 3.6e6, 3.6e6, 4.2e6, 4e6],
+    "maze": [3e6, 3e6, 3.6e6, 3.6e6, 4.7e6, 4.5e6],
     "navigation": [2.6e6, 2.6e6, 2.6e6, 2.5e6, 3.2e6, 3e6],
 }
 PERCENTS = {"maze": (1, 10, 100), "navigation": (5, 10, 100)}
@@ -54,7 +54,7 @@ def whole_preset(task, name, seed, folder, timed):
     import rlnb
 
     where = folder and folder / f"{name}-{seed}"
-    run = rlnb.preset(name, seed=seed, dir=where, **SETTINGS.get(name, {}))
+    run = rlnb.preset(name, seed=seed, dir=where, **SETTINGS.get(name, {}) if where else {})
     if run.step:
         raise SystemExit(f"{where} holds a run already, which could not be timed.")
     row = sizes(run.train(progress=False), 0)
@@ -84,10 +84,8 @@ def short_run(task, name, seed):
         elif name == "ACCEL":
             tuned |= {"generator": {"walls": 0}, "edits": 80}
         changes["curriculum"] = getattr(rlnb, name)(**tuned)
-    if name == "SFL, no race":  # Tuned for the robot.
-        steps = 375 if task == "navigation" else 750
-        sizes = {"num_levels": 512, "buffer_size": 128, "refresh_every": 113, "score_steps": steps}
-        changes["curriculum"] = rlnb.SFL(race=False, screen_steps=None, share=0.7, **sizes)
+    if name == "SFL()":
+        changes["curriculum"] = rlnb.SFL()
     changes["env.solvable"] = name == "random, checked"
     preset = f"{task}-{'sfl' if 'SFL' in name else 'dr'}"
     warm, run = (rlnb.preset(preset, seed=seed, **changes) for _ in range(2))

@@ -1,6 +1,6 @@
 """Learning from recorded episodes on Pendulum and Hopper: BC, IQL, `data=` and warm starts.
 
-    python tests/benchmarks/offline.py FOLDER [--tasks Hopper] [--seeds 21] [--parts BC] [--save]
+    python tests/benchmarks/offline.py FOLDER [--tasks Hopper] [--seeds 32] [--parts BC] [--save]
 
 For each seed an online learner (SAC on Pendulum, XQC on Hopper) trains with no data until it
 reaches the task's target. Its last state is the expert, and its first with a quarter of the gain
@@ -11,8 +11,7 @@ run with the expert's data, and the warm starts begin from the expert's clone.
 Returns are greedy. FOLDER keeps the data sets and each result, so a later call goes on from there,
 and a bare --parts only stores what is there. A run that never meets the target has its budget as
 "steps".
-The stored table lacks some parts, and has no "poor start".
-The whole table takes about 20 CPU minutes. Seeds below 21 were used in tuning.
+The whole table takes about 30 CPU minutes. Seeds below 32 were used in tuning.
 """
 
 import argparse
@@ -168,7 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[32, 33, 34])
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
     given, rows = parser.parse_args(), []

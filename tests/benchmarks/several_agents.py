@@ -1,13 +1,13 @@
 """Several agents: four robots, simple_spread and SMAX.
 
-    python tests/benchmarks/several_agents.py TASK [--seeds 0 1 2] [--only NAME ...] [--save]
+    python tests/benchmarks/several_agents.py TASK [--seeds 1 2 3] [--only NAME ...] [--save]
 
 `robots` trains both presets, and tests them by the SFL paper's protocol. `spread` times JaxMARL's
-IPPO settings and `spread-ppo`, with the time limit as a termination and as a truncation. `smax`
-gives the win rates of IPPO and MAPPO on 2s3z.
+IPPO settings and `spread-ppo`. `limits` has short runs there, with the time limit as a termination
+and as a truncation. `smax` gives the win rates of IPPO and MAPPO on 2s3z.
 
 Each run has a new process, and its CPU seconds include importing and compiling. Runs whose results
-are stored are skipped. `--runs DIR` keeps the runs for `agents.py`. Tuning used seeds from 100.
+are stored are skipped. `--runs DIR` keeps the runs for `agents.py`. Tuning used other seeds.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from agents import SETTINGS
 from record import save_result, stored_rows
 
@@ -49,8 +50,26 @@ def spread(learner, steps, terminates, **options):
 
 
 def smax(central_critic, **options):
-    learner = rlnb.PPO(rnn="gru", epochs=2, central_critic=central_critic)
-    return rlnb.Run("jaxmarl:SMAX_2s3z", learner, steps=2e6, **options)
+    quick = {"epochs": 2, "optimizer": "muon", "lr": 6e-3, "activation": "relu"}
+    learner = rlnb.PPO(**quick, central_critic=central_critic)
+    return rlnb.Run("jaxmarl:SMAX_2s3z", learner, steps=1e6, **options)
+
+
+def plain(terminates, seed, dir, **changes):
+    """rlnb 0.1's PPO, with no layer norm."""
+    old = {"epochs": 4, "lr": 1e-3, "normalize_obs": False, "layer_norm": False, "num_envs": 12}
+    return spread(rlnb.PPO(**old | changes), 333_000, terminates, seed=seed, dir=dir)
+
+
+def mean_return(run):
+    return {"return": run.evaluate(episodes=5000).episode_return.mean()}
+
+
+def late_states(run):
+    """Also the critic's value of an episode's last state, less that of its first."""
+    obs = np.concatenate([x.steps.obs[[0, -1]] for x in run.rollout(episodes=100)], 1)
+    first, last = (run.policy.value(x).mean() for x in obs)
+    return mean_return(run) | {"value_rise": last - first}
 
 
 def worst_cases(run):
@@ -68,11 +87,18 @@ RUNS = {
         "JaxMARL's IPPO": partial(spread, PUBLISHED, 1e7, True),
         "spread-ppo": partial(rlnb.preset, "spread-ppo"),
     },
+    "limits": {
+        "termination": partial(plain, True),
+        "truncation": partial(plain, False),
+        "truncation, layer_norm=True": partial(plain, False, layer_norm=True),
+        "truncation, gamma=0.9": partial(plain, False, gamma=0.9),
+    },
     "smax": {"IPPO": partial(smax, False), "MAPPO": partial(smax, True)},
 }
 RESULTS = {
     "robots": worst_cases,
-    "spread": lambda run: {"return": run.evaluate(episodes=5000).episode_return.mean()},
+    "spread": mean_return,
+    "limits": late_states,
     "smax": lambda run: {"wins": run.evaluate(episodes=1000).success.mean()},
 }
 
@@ -90,7 +116,7 @@ def measure(task, name, seed, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=RUNS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(3))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--runs", type=Path)
     parser.add_argument("--save", action="store_true")

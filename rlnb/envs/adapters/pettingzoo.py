@@ -101,7 +101,8 @@ class _ByAgent(Instances):
 
 # %% ../../../nbs/api/envs/adapters/pettingzoo.ipynb #179a1f5a
 def _facts_of(env: Any) -> Facts:
-    if hasattr(env, "agent_iter") or not hasattr(env, "possible_agents"):
+    in_turns = hasattr(env, "agent_iter") or "turn_based" in type(env).__name__
+    if in_turns or not hasattr(env, "possible_agents"):
         raise TypeError(
             f"Expected a parallel environment of PettingZoo, such as a module's parallel_env(), "
             f"not {env!r}. Agents act at once, so games in which they take turns are not trained."

@@ -141,7 +141,7 @@ class IQL(OfflineLearner):
         target = td_target(steps.reward, jnp.where(steps.terminated, 0, self.gamma), after)
         losses = {"value_loss": expectile_loss(advantage, self.expectile)}
         losses["critic_loss"] = sac_critic_loss(q, target)
-        doubt = jnp.minimum(jnp.diff(slow).var() / jnp.maximum(advantage.var(), 1e-24), 1)
+        doubt = jnp.minimum(2 * jnp.diff(slow).var() / jnp.maximum(advantage.var(), 1e-24), 1)
         beta, returns = (1 - doubt) * self.beta, steps.info["episode_return"]
         weights = advantage_weights(advantage, beta, returns, doubt * self.episode_beta)
         loss, metrics = cloning_loss(prediction, weights, entropy_coef=self.entropy_coef)

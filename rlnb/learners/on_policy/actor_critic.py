@@ -59,6 +59,8 @@ class ActorCriticState(struct.PyTreeNode):
     """The features that a central critic reads."""
     anchor: Any = None
     """The weights that `init_from` gave, if the learner keeps near them."""
+    anchor_share: Any = None
+    """What is left of the price of leaving them. It stays down when a run is extended."""
 
 
 class ActorCriticExtras(struct.PyTreeNode):

@@ -90,7 +90,7 @@ class PPO(ActorCriticLearner):
     anchor_coef: float = option(
         default=0.15,
         low=0,
-        doc="With `init_from`, the initial price of leaving the given policy, in standard "
+        doc="After a `critic_warmup`, the initial price of leaving the given policy, in standard "
         "deviations of the advantage for each nat. It falls linearly to 0 over the budget.",
     )
     loss: Callable[..., Any] | None = option(
@@ -136,12 +136,16 @@ class PPO(ActorCriticLearner):
         return self.add_aux_loss(result, prediction, rollout.transitions)
 
     def with_head_start(self, *, data: bool, weights: bool) -> Self:
-        """From given weights, `lr` defaults to at most a third of the usual."""
-        return self.with_defaults(lr=min(self.lr, type(self).lr / 3)) if weights else self
+        """From given weights, `lr` defaults to a third of the usual. A preset's higher stays."""
+        usual = type(self).lr
+        slow = weights and usual / 3 < self.lr <= usual
+        return self.with_defaults(lr=usual / 3) if slow else self
 
     def warm_started(self, state: ActorCriticState) -> ActorCriticState:
         """`state` with its `anchor`."""
-        return state.replace(anchor=state.params) if self.anchor_coef else state
+        if not self.anchor_coef:
+            return state
+        return state.replace(anchor=state.params, anchor_share=jnp.float32(1))
 
     def anchor_loss(self, state: ActorCriticState, rollout: Rollout, target: Target) -> jax.Array:
         """The mean of |log π - log π₀| from the given policy π₀, in the advantages' units."""
@@ -153,6 +157,8 @@ class PPO(ActorCriticLearner):
     def update(
         self, state: ActorCriticState, key: jax.Array, rollout: Rollout, progress: jax.Array
     ) -> Update:
+        if state.anchor is not None:
+            state = state.replace(anchor_share=jnp.minimum(state.anchor_share, 1 - progress))
         raw = self.targets(state, rollout.transitions)
         whole = self.normalize_advantages == "rollout"
         targets = raw.replace(advantage=standardize(raw.advantage, raw.active)) if whole else raw
@@ -161,7 +167,7 @@ class PPO(ActorCriticLearner):
             def objective(now: ActorCriticState) -> Any:
                 loss, metrics = self.minibatch_loss(now, minibatch, target)
                 if now.anchor is not None:
-                    loss += (1 - progress) * self.anchor_loss(now, minibatch, target)
+                    loss += now.anchor_share * self.anchor_loss(now, minibatch, target)
                 return loss, metrics
 
             return self.descend(state, objective, progress)

@@ -145,6 +145,7 @@ class Why(EpisodeView):
         env, levels, options = selection.env, selection.levels, selection.options
         rows = np.linspace(0, len(levels) - 1, EPISODES if selection.cheap else 8).round()
         given = options | {"frames": False, "max_steps": min(200, options.get("max_steps", 200))}
+        given["agent"] = None  # Every agent's, or its identity would seem to have no effect.
         newest = selection.policies[max(selection.policies)]()
         played = trace(env, newest, levels[rows.astype(int)], seed=selection.seed, **given)
         others = concatenate([episode.steps.obs for episode in played])
