@@ -194,6 +194,7 @@ def test_a_gymnasium_episode_is_forked_by_repeating_its_actions(leaky):
 def test_forks_and_attribution_take_up_a_shipped_agents_memory(name):
     run = rlnb.pretrained(name)
     level = getattr(run.curriculum, "levels", None) or run.env.sample_levels(4)
+    level = rlnb.load_levels("test-mazes") if name == "maze-sfl" else level
     env, policy, level = run.env, run.policy, level[0]
     (episode,) = trace(env, policy, level, greedy=True, max_steps=30)
     (plain,) = run.rollout(level, greedy=True, max_steps=30)

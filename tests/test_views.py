@@ -30,6 +30,7 @@ VIEWS = {
     "maze-sfl": ["episode", "editor", "curriculum", "failures", "values"],
     "maze-generalist": ["episode", "editor", "failures", "values"],
     "navigation-sfl": ["episode", "editor", "curriculum", "failures"],
+    "robots-sfl": ["episode", "editor", "curriculum", "failures"],
     "swapped-owl": ["episode", "editor", "failures", "values", "bandit"],
     "road-attention": ["episode", "failures", "attention"],
     "fourbands-denoised": ["episode", "failures", "imagine", "latents"],
@@ -91,8 +92,10 @@ def test_the_views_of_a_curriculum(undrawn):
     view = run.explore("test-mazes", "curriculum")
     refreshes = -(-run.step // (run.curriculum.refresh_every * run.learner.batch_size))
     assert len(view["step"].options) == min(refreshes, MOST_SNAPSHOTS)
-    best = run.env.render_level(run.buffer_levels.level(0))
-    assert np.array_equal(view.figure.axes[0].images[0].get_array(), best)
+    buffer = run._trainer.buffer()  # Training has changed its order since the last refresh.
+    best = np.flatnonzero(buffer.table.score == buffer.table.score.max())
+    shown = view.figure.axes[0].images[0].get_array()
+    assert any(np.array_equal(shown, run.env.render_level(buffer.levels.level(n))) for n in best)
     assert move_each(view) == ["step"] and run.diagnose() == []
 
 

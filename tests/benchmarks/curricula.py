@@ -8,9 +8,10 @@ beside them. `--runs DIR` keeps the runs, and `agents.py --runs DIR` ships from 
 `navigation_long` also scores in the jaxmarl package.
 
 In `maze_table` and `navigation_table`, each curriculum has the steps that take about the same CPU
-time, and `cpu_seconds` leave out compiling. The steps for the maze are estimates: check them.
+time, and `cpu_seconds` leave out compiling.
 
-Runs whose results are stored are skipped. Tuning used seed 100, and for `maze-sfl` seed 0 too.
+Runs whose results are stored are skipped, so delete the file to measure afresh.
+Tuning used seed 100, and for `maze-sfl` seed 0 too.
 """
 
 import argparse
@@ -27,8 +28,8 @@ PRESETS = {
 }
 NAMES = ["SFL, preset", "SFL()", "PLR", "ACCEL", "random", "random, checked"]
 STEPS = {
-    "maze": [3e6, 3e6, 3.6e6, 3.6e6, 4.7e6, 4.5e6],
-    "navigation": [2.6e6, 2.6e6, 2.6e6, 2.5e6, 3.2e6, 3e6],
+    "maze": [3.2e6, 3.2e6, 3.5e6, 3.6e6, 4.3e6, 4.1e6],
+    "navigation": [2.6e6, 2.6e6, 2.6e6, 2.5e6, 3.4e6, 3.2e6],
 }
 PERCENTS = {"maze": (1, 10, 100), "navigation": (5, 10, 100)}
 

@@ -71,7 +71,7 @@ class IQL(OfflineLearner):
         doc="β: how much better actions are preferred, per deviation of the advantage.",
     )
     episode_beta: float = option(
-        default=3.0,
+        default=6.0,
         low=0,
         traced=True,
         doc="κ: how much better episodes are preferred, per deviation of the return, as far as "
