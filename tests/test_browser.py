@@ -170,13 +170,13 @@ def fork(lab):
     expect(output.locator(".widget-readout:visible").first).to_have_text("3")  # Before the goal.
     picture = output.locator("img.widget-image:visible")
     before = picture.get_attribute("src")
-    output.get_by_label("action").select_option(label="left")  # The best other one is right.
+    output.get_by_label("action").select_option(label="right")  # The best other one is left.
     expect(picture).not_to_have_attribute("src", before)
     watch.click()
     own, changed = (output.locator(".rl-pane").nth(n) for n in (0, 1))
     expect(own).to_contain_text(re.compile("^as it is.*success after 1 step,"))
     expect(own.locator(".rl-taken")).to_contain_text("forward")
-    expect(changed.locator(".rl-taken")).to_contain_text("left")
+    expect(changed.locator(".rl-taken")).to_contain_text("right")
 
 
 def follow_a_failure(lab, folder):

@@ -19,11 +19,19 @@ def test_maze_presets_differ_in_the_curriculum_alone_and_work_at_any_budget():
     assert sfl.scoring_steps > 0 == dr.scoring_steps
 
 
-@pytest.mark.parametrize("task", ["maze", "navigation"])
+@pytest.mark.parametrize("task", ["maze", "navigation", "robots"])
 def test_presets_differ_in_the_curriculum_alone_and_never_check_levels(task):
     sfl, dr = (rlnb.preset(f"{task}-{name}") for name in ("sfl", "dr"))
     assert (sfl.env, sfl.learner) == (dr.env, dr.learner) and dr.curriculum == rlnb.Uniform()
     assert not sfl.env.solvable and not sfl.curriculum.skip_unsolvable
+
+
+@pytest.mark.parametrize(("steps", "share"), [(2e6, 1 / 3), (2e7, 1)])
+def test_a_buffer_that_is_hardly_renewed_does_not_get_all_the_training(steps, share):
+    """Eight time limits are 63 updates here, and the shorter run has 61."""
+    learner = rlnb.PPO(num_envs=1024, rollout_steps=32)
+    sfl = rlnb.SFL().fitted(rlnb.make("Maze"), learner, steps)[0]
+    assert (sfl.race, sfl.refresh_every, sfl.share) == (True, 63, share)
 
 
 def test_evaluation_on_solvable_levels_follows_the_environment():

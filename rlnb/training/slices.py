@@ -56,7 +56,7 @@ class Slice:
         self._most = min(most, *(room for _, room in staged))
         self._reports: list[list[Report]] = [[] for _ in places]
         self._made, self._seconds = 0, 0.0
-        # On any number of cores, so that the programs, and with them the bits, are the same.
+        # On any number of cores, so that one core tests the programs that two run.
         alone = width == 1 and self._trainer.mesh is None and on_cpu()
         self._overlaps = alone and places[0].config.components.overlaps
         self.wanted, self.errors = threading.Event(), dict[int, NonFiniteError]()
