@@ -444,6 +444,12 @@ def configured(name, value):
         jax.config.update(name, before)
 
 
+def test_a_pretrained_agent_lags_behind_itself_and_not_behind_zeros():
+    state = rlnb.pretrained("maze-sfl")._trainer.run_state.train_state
+    for older in state.behind, state.lagged:
+        assert jax.tree.all(jax.tree.map(np.array_equal, older, state.agent))
+
+
 @pytest.mark.integration
 def test_a_pretrained_agent_opens_with_jax_enable_x64():
     with configured("jax_enable_x64", True):

@@ -68,7 +68,7 @@ def test_a_warm_start_normalizes_as_its_source_did():
     raw = rlnb.PPO(**SMALL, normalize_obs=False, normalize_reward=False)
     source = rlnb.Run("CartPole", raw, steps=32)
     run = rlnb.Run("CartPole", rlnb.PPO(**SMALL), steps=32, init_from=source)
-    assert run.learner == raw
+    assert run.learner == raw.replace(lr=5e-4)
 
 
 def test_the_student_of_a_rule_normalizes_for_itself():

@@ -92,10 +92,10 @@ def test_the_views_of_a_curriculum(undrawn):
     view = run.explore("test-mazes", "curriculum")
     refreshes = -(-run.step // (run.curriculum.refresh_every * run.learner.batch_size))
     assert len(view["step"].options) == min(refreshes, MOST_SNAPSHOTS)
-    buffer = run._trainer.buffer()  # Training has changed its order since the last refresh.
-    best = np.flatnonzero(buffer.table.score == buffer.table.score.max())
-    shown = view.figure.axes[0].images[0].get_array()
-    assert any(np.array_equal(shown, run.env.render_level(buffer.levels.level(n))) for n in best)
+    held = run._trainer.run_state.train_state.curriculum  # As the last refresh left it.
+    first = np.argmax(held.scores + rlnb.learnability(held.outcomes.wins, held.outcomes.episodes))
+    best = run.env.render_level(rlnb.LevelSet(run.env, held.levels).level(int(first)))
+    assert np.array_equal(view.figure.axes[0].images[0].get_array(), best)
     assert move_each(view) == ["step"] and run.diagnose() == []
 
 

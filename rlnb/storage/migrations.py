@@ -82,7 +82,7 @@ ADDED: dict[int, dict[str, Json]] = {
         "curricula.SFL": {"score_epsilon": 0.0, "race": False, "unsolved": 0.0},
         "envs.Navigation": {"robots": 1},
         **{f"learners.{name}": {"central_critic": False} for name in ("VPG", "A2C")},
-        "learners.PPO": {"central_critic": False, "anchor_coef": 0.0},
+        "learners.PPO": {"central_critic": False, "anchor_coef": 0.15},
     },
 }
 
