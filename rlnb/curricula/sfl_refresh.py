@@ -287,7 +287,7 @@ def with_newcomers(
     drawn, mutants, extras = np.split(np.arange(count), [sfl.buffer_size, sfl._chosen])
     newcomers, chosen = np.split(count + np.arange(len(found.episodes)), [sfl._drawn]), []
     for holders, rows in zip([drawn, mutants][: 1 + bool(sfl.mutants)], newcomers, strict=False):
-        if sfl.keep_buffer:  # Of a repeated level the first copy counts, so it has most episodes.
+        if sfl.keep_buffer:  # Later duplicates rank last, so the most played copy goes first.
             rows = np.concatenate([rows, holders])
             rows = rows[best_first(outcomes.episodes[rows])]
         chosen.append(rows[winners(sfl, env, *take((levels, outcomes), rows), len(holders))])

@@ -4,12 +4,11 @@ python tests/benchmarks/agents.py [NAME ...] [--runs DIR]
 """
 
 import argparse
-import json
 import shlex
 import tempfile
 from pathlib import Path
 
-from record import RESULTS, save_result
+from record import RESULTS, save_result, stored_rows
 
 import rlnb
 from rlnb.cli import main
@@ -45,9 +44,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SETTINGS))
     parser.add_argument("--runs", type=Path, help="keep the whole runs here, and resume them")
-    given, stored = parser.parse_args(), RESULTS / "agents.json"
-    rows = json.loads(stored.read_text(encoding="utf-8"))["results"] if stored.exists() else []
-    results = {row["agent"]: row for row in rows}
+    given = parser.parse_args()
+    results = {row["agent"]: row for row in stored_rows("agents")}
     with tempfile.TemporaryDirectory() as scratch:
         for name in given.names:
             results[name] = ship(name, given.runs or Path(scratch))

@@ -4,8 +4,8 @@
 
 Each turn is a new process that starts from the shipped agent's weights, so scoring sees a trained
 policy. The first period is not timed, which leaves out compiling. Each timed period holds all the
-scoring for one refresh. `weights` is a digest of the
-result. It needs Linux. Run nothing else beside it.
+scoring for one refresh. `weights` is a digest of the result. It needs Linux. Run nothing else
+beside it.
 """
 
 import argparse

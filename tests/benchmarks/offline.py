@@ -11,7 +11,8 @@ run with the expert's data, and the warm starts begin from the expert's clone.
 Returns are greedy. FOLDER keeps the data sets and each result, so a later call goes on from there,
 and a bare --parts only stores what is there. A run that never meets the target has its budget as
 "steps".
-The whole table takes about 30 CPU minutes. Seeds below 32 were used in tuning.
+The whole table takes about 30 CPU minutes. Tuning used seeds below 32, and for IQL Hopper's 33
+and 35.
 """
 
 import argparse

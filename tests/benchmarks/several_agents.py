@@ -55,8 +55,8 @@ def smax(central_critic, **options):
     return rlnb.Run("jaxmarl:SMAX_2s3z", learner, steps=1e6, **options)
 
 
-def plain(terminates, seed, dir, **changes):
-    """rlnb 0.1's PPO, with no layer norm."""
+def without_layer_norm(terminates, seed, dir, **changes):
+    """A short run of PPO with no layer norm, and with raw observations."""
     old = {"epochs": 4, "lr": 1e-3, "normalize_obs": False, "layer_norm": False, "num_envs": 12}
     return spread(rlnb.PPO(**old | changes), 333_000, terminates, seed=seed, dir=dir)
 
@@ -88,10 +88,10 @@ RUNS = {
         "spread-ppo": partial(rlnb.preset, "spread-ppo"),
     },
     "limits": {
-        "termination": partial(plain, True),
-        "truncation": partial(plain, False),
-        "truncation, layer_norm=True": partial(plain, False, layer_norm=True),
-        "truncation, gamma=0.9": partial(plain, False, gamma=0.9),
+        "termination": partial(without_layer_norm, True),
+        "truncation": partial(without_layer_norm, False),
+        "truncation, layer_norm=True": partial(without_layer_norm, False, layer_norm=True),
+        "truncation, gamma=0.9": partial(without_layer_norm, False, gamma=0.9),
     },
     "smax": {"IPPO": partial(smax, False), "MAPPO": partial(smax, True)},
 }

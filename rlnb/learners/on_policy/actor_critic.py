@@ -60,7 +60,7 @@ class ActorCriticState(struct.PyTreeNode):
     anchor: Any = None
     """The weights that `init_from` gave, if the learner keeps near them."""
     anchor_share: Any = None
-    """What is left of the price of leaving them. It stays down when a run is extended."""
+    """The penalty's weight as a share of `anchor_coef`. Extending a run does not raise it again."""
 
 
 class ActorCriticExtras(struct.PyTreeNode):

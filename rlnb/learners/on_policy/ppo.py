@@ -90,8 +90,8 @@ class PPO(ActorCriticLearner):
     anchor_coef: float = option(
         default=0.15,
         low=0,
-        doc="After a `critic_warmup`, the initial price of leaving the given policy, in standard "
-        "deviations of the advantage for each nat. It falls linearly to 0 over the budget.",
+        doc="In a warm start, the weight of a penalty on |log π - log π₀| from the given policy "
+        "π₀, relative to standardised advantages. It falls linearly to 0 over the budget.",
     )
     loss: Callable[..., Any] | None = option(
         default=None, doc="A function with the signature of `rlnb.ppo_loss`, in its place."
@@ -136,7 +136,7 @@ class PPO(ActorCriticLearner):
         return self.add_aux_loss(result, prediction, rollout.transitions)
 
     def with_head_start(self, *, data: bool, weights: bool) -> Self:
-        """From given weights, `lr` defaults to a third of the usual. A preset's higher stays."""
+        """A warm start caps `lr` at a third of its default, unless a preset has raised it."""
         usual = type(self).lr
         slow = weights and usual / 3 < self.lr <= usual
         return self.with_defaults(lr=usual / 3) if slow else self
