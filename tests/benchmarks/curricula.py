@@ -15,12 +15,11 @@ Tuning used seed 100, and for `maze-sfl` seed 0 too.
 """
 
 import argparse
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from record import save_result, stored_rows
+from record import measured
 
 PRESETS = {
     "maze_headline": ["maze-sfl", "maze-dr", "maze-checked"],
@@ -106,21 +105,14 @@ def main():
     parser.add_argument("--timed", action="store_true")
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
     given = parser.parse_args()
-    task, runs = given.part.partition("_")[0], stored_rows(given.part)
-    spawn = multiprocessing.get_context("spawn")
+    task, command = given.part.partition("_")[0], [given.part, "--save"] if given.save else None
+    measure = short_run
+    if given.part in PRESETS:
+        measure = partial(whole_preset, folder=given.runs, timed=given.timed)
     for seed in given.seeds:
         for name in given.only or PRESETS.get(given.part, NAMES):
-            if any((x["name"], x["seed"]) == (name, seed) for x in runs):
-                continue
-            if given.part in PRESETS:
-                with ProcessPoolExecutor(1, spawn) as pool:
-                    job = task, name, seed, given.runs, given.timed
-                    row = pool.submit(whole_preset, *job).result()
-            else:
-                row = short_run(task, name, seed)
-            print(row := {"name": name, "seed": seed} | row, flush=True)
-            if given.save:
-                save_result(given.part, [*stored_rows(given.part), row], [given.part, "--save"])
+            case = {"name": name, "seed": seed}
+            measured(given.part, case, partial(measure, task, name, seed), command)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """`DreamerV3()` on CartPole, on MinAtar Breakout beside DQN and PQN, and on the control suite.
 
-    python tests/benchmarks/dreamer_v3.py [--tasks CartPole] [--seeds 10] [--until 30000] [--save]
+    python tests/benchmarks/dreamer_v3.py [--tasks CartPole] [--seeds 10] [--save]
 
 The aims, over three seeds: 475 on CartPole within 20k steps; more than DQN and PQN on Breakout at
 200k; and from state, more than the published DreamerV3 at 100k, in 30 CPU minutes a run. As in the
@@ -8,12 +8,10 @@ paper, the control suite's actions are held for two steps, and both count. No ot
 
 Returns are those of the sampling policy, or for Q-learners the greedy one: over a few episodes ten
 times in a run, and over more at its end. CPU seconds include compiling and leave out evaluation.
---until stops runs early. With --save each is stored as it ends, and a later call skips those that
-are stored and went as far. Seeds below 10 are for tuning.
+Stored runs are skipped. Seeds below 10 are for tuning.
 """
 
 import argparse
-import json
 import os
 import time
 from functools import partial
@@ -22,7 +20,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 import pandas as pd
-from record import RESULTS, save_result
+from record import measured
 
 import rlnb
 
@@ -60,38 +58,33 @@ def new_run(task: str, method: str, seed: int, **options: Any) -> rlnb.Run:
     return rlnb.Run(env, getattr(rlnb, method)(**options), steps=BUDGETS[task], seed=seed)
 
 
-def measure(task: str, method: str, seed: int, until: int) -> dict[str, Any]:
+def measure(task: str, method: str, seed: int) -> dict[str, Any]:
     began, curve, period = time.process_time(), [], BUDGETS[task] // 10
     run, (few, many) = new_run(task, method, seed), (2, 10) if task in PUBLISHED else (10, 100)
-    for step in (*range(period, until, period), until):
+    for step in range(period, BUDGETS[task] + 1, period):
         run.train(step, progress=False)
-        paused, episodes = time.process_time(), many if step == until else few
+        paused, episodes = time.process_time(), many if step == BUDGETS[task] else few
         played = run.evaluate(episodes=episodes, greedy=run.learner.has_q_values)
         found = round(float(played.episode_return.mean()), 1)
         curve.append({"steps": step, "cpu_seconds": round(paused - began), "return": found})
         print(task, method, seed, curve[-1], flush=True)
         began += time.process_time() - paused
-    return {"task": task, "method": method, "seed": seed, **curve[-1], "curve": curve}
+    return {**curve[-1], "curve": curve}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=BUDGETS, default=list(BUDGETS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12])
-    parser.add_argument("--until", type=int, default=200_000, help="the step at which runs stop")
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
-    given, path = parser.parse_args(), RESULTS / "dreamer_v3.json"
-    stored = json.loads(path.read_text())["results"] if given.save and path.exists() else []
-    rows = {(row["task"], row["method"], row["seed"]): row for row in stored}
-    for task in given.tasks:
-        until = min(given.until, BUDGETS[task])
-        for method in ["DreamerV3"] + ["DQN", "PQN"] * (task == "Breakout"):
-            for seed in given.seeds:
-                if rows.get((task, method, seed), {"steps": 0})["steps"] < until:
-                    rows[task, method, seed] = measure(task, method, seed, until)
-                    if given.save:
-                        save_result("dreamer_v3", list(rows.values()), ["--save"])
-    groups = pd.DataFrame(rows.values()).groupby(["task", "method", "steps"])
+    given, rows = parser.parse_args(), []
+    for seed in given.seeds:
+        for task in given.tasks:
+            for method in ["DreamerV3"] + ["DQN", "PQN"] * (task == "Breakout"):
+                case = {"task": task, "method": method, "seed": seed}
+                job = partial(measure, **case)
+                rows.append(measured("dreamer_v3", case, job, ["--save"] if given.save else None))
+    groups = pd.DataFrame(rows).groupby(["task", "method"])
     print(groups[["return", "cpu_seconds"]].agg(["mean", "min", "max"]), f"\n{PUBLISHED=}")
 
 

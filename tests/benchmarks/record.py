@@ -1,11 +1,14 @@
 """Stores a benchmark's result with the command, the machine and the versions that made it."""
 
 import json
+import multiprocessing
 import os
 import platform
 import resource
 import sys
 import timeit
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -56,3 +59,24 @@ def save_result(name: str, results: Any, arguments: list[str] | None = None) -> 
     about = {"command": command, "machine": machine(), "versions": used, "results": results}
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps(about, indent=1) + "\n")
+
+
+def _measure(name: str, case: dict, measure: Callable[[], dict], command: list[str] | None) -> dict:
+    print(row := case | measure(), flush=True)
+    if command:
+        save_result(name, [*stored_rows(name), row], command)
+    return row
+
+
+def measured(
+    name: str, case: dict, measure: Callable[[], dict], command: list[str] | None = None
+) -> dict:
+    """The row of a `case`, with what `measure` gives in a new process, where nothing is compiled.
+
+    Given the `command`'s arguments, the row is stored, and one that was stored before is reused.
+    """
+    for row in stored_rows(name) if command else []:
+        if case.items() <= row.items():
+            return row
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measure, name, case, measure, command).result()

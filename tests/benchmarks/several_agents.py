@@ -11,15 +11,13 @@ are stored are skipped. `--runs DIR` keeps the runs for `agents.py`. Tuning used
 """
 
 import argparse
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from agents import SETTINGS
-from record import save_result, stored_rows
+from record import measured
 
 import rlnb
 
@@ -108,7 +106,7 @@ def measure(task, name, seed, folder):
     if run.step:
         raise SystemExit(f"{run.dir} holds a run already, which could not be timed.")
     run.train(progress=False)
-    row = {"run": name, "seed": seed, "steps": run.step, "scoring_steps": run.scoring_steps}
+    row = {"steps": run.step, "scoring_steps": run.scoring_steps}
     row["cpu_seconds"] = round(time.process_time(), 1)
     return row | {key: round(float(x), 4) for key, x in RESULTS[task](run).items()}
 
@@ -121,13 +119,8 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=Path)
     parser.add_argument("--save", action="store_true")
     given = parser.parse_args()
-    stored = f"several_agents_{given.task}"
+    command = [given.task, "--save"] if given.save else None
     for seed in given.seeds:
         for name in given.only or RUNS[given.task]:
-            if any((x["run"], x["seed"]) == (name, seed) for x in stored_rows(stored)):
-                continue
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                row = pool.submit(measure, given.task, name, seed, given.runs).result()
-            print(row, flush=True)
-            if given.save:
-                save_result(stored, [*stored_rows(stored), row], [given.task, "--save"])
+            job = partial(measure, given.task, name, seed, given.runs)
+            measured(f"several_agents_{given.task}", {"run": name, "seed": seed}, job, command)
