@@ -80,6 +80,19 @@ def test_craftax_steps(name):
     assert ours.info["achievements"][last].mean() > 0
 
 
+def test_craftax_features_name_the_block_that_the_agent_faces():
+    from craftax.craftax_classic.constants import DIRECTIONS
+
+    from rlnb.envs.suites.craftax import CraftaxFeatures
+
+    env, rng = rlnb.make("craftax:Classic"), np.random.default_rng(0)
+    state, blocks = jax.jit(env.start)(KEY)[0], rng.integers(2, 17, (64, 64))
+    for direction in range(1, 5):
+        obs = env.inner.env.get_obs(state.replace(map=blocks, player_direction=direction))
+        ahead = CraftaxFeatures().apply({}, obs[None])[0, 8 * 21 : 9 * 21]
+        assert ahead.argmax() == blocks[tuple(state.player_position + DIRECTIONS[direction])]
+
+
 def test_xland_steps():
     import xminigrid
     from xminigrid.types import RuleSet
@@ -129,16 +142,25 @@ def test_pgx_steps(name):
     game, env, timed = pgx.make(name), rlnb.make(f"pgx:{name}"), name == "minatar-freeway"
 
     def step(key, state, action):
-        after = game.step(state, action, key)
-        return after, (after.observation, after.rewards[0], after.terminated)
+        now, later = jax.random.split(state[1])  # The level's seed decides all chance.
+        after = game.step(state[0], action, now)
+        return (after, later), (after.observation, after.rewards[0], after.terminated)
 
-    live, ours, (obs, reward, over) = side_by_side(
-        env, lambda level, key: game.init(seed_of(level)), step, 2501 if timed else 300, rows=2
-    )
+    def start(level, key):
+        return game.init(seed_of(level)), seed_of(level)
+
+    live, ours, (obs, reward, over) = side_by_side(env, start, step, 2501 if timed else 300, rows=2)
     assert_same(live, (ours.obs, obs), (ours.reward, reward))
     assert_same(live, (ours.truncated, over & timed), (ours.terminated, over & (not timed)))
     assert over[live].sum() == 2 and reward[live].min() == 0  # An illegal move would pay -1.
     assert env.longest_episode() == (live[0].sum() if timed else None)
+
+
+def test_a_pgx_level_is_one_game_and_levels_differ():
+    env = rlnb.make("pgx:minatar-asterix")
+    still = rlnb.Policy.from_function(env.spaces, lambda key, obs: 0)
+    lengths = rlnb.evaluate(env, still, env.sample_levels(8), episodes=2).groupby("level")
+    assert lengths.episode_length.nunique().max() == 1 < lengths.episode_length.first().nunique()
 
 
 def jumanji_pair(name, steps, rows, translate=lambda action: action, **keywords):
@@ -244,5 +266,7 @@ def test_it_trains_evaluates_films_saves_loads_and_sweeps(name, keywords, tmp_pa
         env.render(jax.tree.map(lambda x: x[1], episode.states)),
     ):
         assert image.dtype == np.uint8 and image.shape[2] == 3 and image.std() > 0
+    run.video(levels[:1], max_steps=2).save(tmp_path / "film.gif")
+    assert (tmp_path / "film.gif").read_bytes().startswith(b"GIF")
     swept = rlnb.sweep(env, learner, steps=32, seeds=[0, 1], progress=False)
     assert len(swept.runs) == 2

@@ -55,8 +55,8 @@ class SFLOptions(Uniform):
         low=1,
         high=2**31 - 1,
         doc="The steps for which a level is played, or in a race after which it gets no further "
-        "episode. Allow for several lost ones. If unset and under the time limit, it is three "
-        "times that, and with returns never less.",
+        "episode. Allow for several lost ones. If unset and too short, it is three times the time "
+        "limit. With returns, it is doubled until nine levels in ten have two episodes.",
     )
     score_epsilon: float = option(
         default=0.0,
@@ -225,8 +225,8 @@ class SFLOptions(Uniform):
             learner = with_whole_episodes(env, learner)
         if not (sfl := self).share:
             return self, learner
-        if self.score is None and check_shapes(env).success is None:
-            sfl = sfl.with_defaults(score="return")
+        if check_shapes(env).success is None:  # The screen, too, looks for successes.
+            sfl = sfl.with_defaults(**{"screen_steps": None} if self.score else {"score": "return"})
         screen = self.screen_steps and {"screen_steps", "shortlist"} & set(given_options(self))
         # Episodes under way at a refresh are not counted, so a short period would hide the losses.
         longest, period = env.longest_episode() or 0, self.refresh_every
@@ -238,7 +238,8 @@ class SFLOptions(Uniform):
         few = (sfl._races and self.levels is None) or sfl.score == "return"
         if few and self.num_levels == SFLOptions.num_levels:
             sfl = sfl.with_defaults(num_levels=4 * self.buffer_size)
-        if longest * (3 if sfl.score == "return" else 1) > self.score_steps:
+        distant = sfl.score == "return" and longest > 1000  # Few episodes may last that long.
+        if not distant and longest * (1 if sfl.score is None else 3) > self.score_steps:
             sfl = sfl.with_defaults(score_steps=3 * longest)
         if isinstance(env.spaces.action, gym.Discrete) and self._lacks_chance(env, learner):
             sfl = sfl.with_defaults(score_epsilon=0.05)
@@ -267,7 +268,7 @@ class SFLOptions(Uniform):
             require_whole_episodes("With share_of='environments', SFL", env, learner)
         if self.share == 0:
             return
-        if (longest := env.longest_episode() or 0) > self.score_steps:
+        if self.score != "return" and (longest := env.longest_episode() or 0) > self.score_steps:
             raise ValueError(
                 f"An episode of {env!r} can last {longest:,} steps, so within score_steps="
                 f"{self.score_steps} SFL would never see one lost by running out of time. Use "

@@ -197,26 +197,31 @@ def refresh_buffer(
         return Refreshed(state.replace(pool=pool))
 
     def evaluate(key: jax.Array, levels: Any) -> Outcomes:
-        found = count_wins(env, policy, key, levels, sfl.score_steps)
+        found = count_wins(env, policy, key, levels, steps)
+        spent.append(len(found.episodes) * steps)
         return found.replace(wins=None) if sfl.score == "return" else found
 
     levels, sample, screening = draw_candidates(sfl, keys[0], env, policy, pool)
+    steps, spent = sfl.score_steps, [screening]
     outcomes = evaluate(keys[1], levels)
-    evaluated, unknown = len(outcomes.episodes), int((outcomes.episodes == 0).sum())
-    if unknown == evaluated:
-        raise _nothing_finished(sfl)
     by_spread = outcomes.wins is None and not callable(sfl.score)
-    if by_spread and not state.refreshes and outcomes.episodes.max() < 2:
+    most = max(3 * (env.longest_episode() or 0), 16 * steps)
+    while by_spread and (outcomes.episodes < 2).mean() > 0.1 and steps < most:
+        steps *= 2  # One return has no spread.
+        outcomes = evaluate(keys[1], levels)
+    if (unknown := int((outcomes.episodes == 0).sum())) == len(outcomes.episodes):
+        raise _nothing_finished(sfl)
+    if by_spread and outcomes.episodes.max() < 2:
         raise ValueError(
-            f"No level finished two episodes within score_steps={sfl.score_steps}, so no returns "
-            f"have a spread for SFL to rank. Use score_steps={3 * sfl.score_steps}."
+            f"No level finished two episodes within {steps:,} steps, so no returns have a spread "
+            "for SFL to rank. Raise score_steps, or give the environment a time limit."
         )
     metrics = summarize("sampled", take(outcomes, slice(sample))) | {"unknown_levels": unknown}
     held, after = jax.device_get(state.levels), None
     metrics |= dict.fromkeys(_means(outcomes, "after"), np.nan)
     if refreshes := int(state.refreshes):
         after = evaluate(keys[2], held)
-        metrics, evaluated = metrics | _means(after, "after"), evaluated + len(after.episodes)
+        metrics |= _means(after, "after")
     old = (held, after) if sfl.keep_buffer and after is not None else None
     levels, outcomes, scores = best_levels(
         sfl, env, levels, outcomes, old, slice(0, sfl.buffer_size)
@@ -227,7 +232,6 @@ def refresh_buffer(
         tried = evaluate(folded_key(key, 6), children)
         bred = best_levels(sfl, env, children, tried, old, slice(sfl.buffer_size, sfl._chosen))
         levels, scores = env.join_levels([levels, bred[0]]), np.concatenate([scores, bred[2]])
-        evaluated += len(tried.episodes)
     chosen = sfl._with_extras(env, levels)
     before = evaluate(keys[3], chosen)
     metrics |= _means(before, "before")
@@ -235,7 +239,7 @@ def refresh_buffer(
     wins = np.full(state.outcomes.wins.shape, -1, np.int32) if before.wins is None else before.wins
     kept = Outcomes(wins, before.episodes, before.total_return)
     state = SFLState(*jax.device_put((chosen, kept, scores, np.int32(refreshes + 1), pool)))
-    return Refreshed(state, metrics, screening + (evaluated + len(scores)) * sfl.score_steps)
+    return Refreshed(state, metrics, sum(spent))
 
 # %% ../../nbs/api/curricula/sfl_refresh.ipynb #bae8081b
 def raced_levels(

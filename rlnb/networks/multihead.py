@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from ..core.atoms import even_atoms, expected_value
+from ..core.atoms import expected_value, return_atoms
 
 
 class LinearHeads(nn.Module):
@@ -98,7 +98,7 @@ class QNetwork(nn.Module):
         if self.atoms:
             logits = q.reshape(len(x), self.heads, -1, self.atoms)
             logits = jax.vmap(dueling_q, -1, -1)(logits) if self.dueling else logits
-            return QValues(expected_value(logits, even_atoms(self.atoms)), x, logits=logits)
+            return QValues(expected_value(logits, return_atoms(self.atoms)), x, logits=logits)
         if self.dueling:
             q = dueling_q(q)
         if not self.variance:

@@ -4,8 +4,8 @@
     python tests/benchmarks/defaults.py --held-out [--save]
 
 A result is the mean greedy return of the final weights over 100 episodes (20 on a Gymnasium
-simulator), in the task's own units. --held-out takes tasks on which no default was chosen, beside
-the defaults of rlnb 0.1. LunarLander needs the package box2d.
+simulator), in the task's own units. --held-out takes tasks on which no default was chosen.
+LunarLander needs the package box2d.
 """
 
 import argparse
@@ -42,15 +42,6 @@ UNITS = {
     "own": (1.0, 0.0, 1.0),
     "small rewards": (1000.0, 1000.0, 0.001),
     "large rewards": (1000.0, 1000.0, 1000.0),
-}
-RAW = {"normalize_obs": False, "layer_norm": False}
-FORMER = {
-    "PPO": RAW | {"epochs": 4, "lr": 1e-3},
-    "A2C": RAW | {"entropy_coef": 0},
-    "VPG": RAW | {"lr": 1e-3},
-    "DQN": RAW | {"normalize_reward": False, "n_step": 1, "final_lr_fraction": 1},
-    "PQN": {"normalize_obs": False},
-    "SAC": RAW | {"normalize_reward": False, "temperature": 1.0},
 }
 HELD_OUT = [
     *((x, "gymnax:Reacher-misc", 2e5) for x in ("PPO", "A2C", "VPG")),
@@ -92,11 +83,9 @@ def on_the_suite(name, seeds):
 
 def held_out(name, seeds):
     for task, steps in (case for learner, *case in HELD_OUT if learner == name):
-        for defaults, options in {"today's": {}, "0.1's": FORMER[name]}.items():
-            for seed in seeds:
-                found = final_return(task, getattr(rlnb, name)(**options), steps, seed)
-                row = {"learner": name, "task": task, "steps": steps, "defaults": defaults}
-                yield row | {"seed": seed, "return": round(found, 2)}
+        for seed in seeds:
+            found = round(final_return(task, getattr(rlnb, name)(), steps, seed), 2)
+            yield {"learner": name, "task": task, "steps": steps, "seed": seed, "return": found}
 
 
 def main():

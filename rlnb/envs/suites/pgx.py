@@ -6,7 +6,7 @@
 __all__ = ['ADAPTERS', 'Pgx']
 
 # %% ../../../nbs/api/envs/suites/pgx.ipynb #8dc5c410
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,10 +19,16 @@ from .base import Suite, as_floats, require_known, require_package
 _TIME_LIMITS = {"minatar-freeway": 2501}
 
 # %% ../../../nbs/api/envs/suites/pgx.ipynb #9fa6e03a
+class _Seeded(NamedTuple):
+    game: Any
+    seed: jax.Array
+
+
 class Pgx(Suite):
     """A pgx game for one player."""
 
     prefix = "pgx"
+    levels_are_seeds = True
 
     def load(self) -> Any:
         pgx = require_package("pgx", "pgx")
@@ -46,24 +52,25 @@ class Pgx(Suite):
         return _TIME_LIMITS.get(self.name)
 
     def start(self, key: jax.Array) -> tuple[Any, Any]:
-        state = self.inner.init(key)
-        return state, as_floats(state.observation)
+        game = self.inner.init(key)
+        return _Seeded(game, jax.random.key_data(key)), as_floats(game.observation)
 
-    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
-        state = self.inner.step(state, action, key)
-        late = state.truncated | (state.terminated & (self.name in _TIME_LIMITS))
-        obs = as_floats(state.observation)
-        return state, Step(obs, state.rewards[0], state.terminated & ~late, late)
+    def step(self, key: jax.Array, state: _Seeded, action: jax.Array) -> tuple[Any, Step]:
+        now, later = jax.random.split(jax.random.wrap_key_data(state.seed, impl="threefry2x32"))
+        game = self.inner.step(state.game, action, now)
+        late = game.truncated | (game.terminated & (self.name in _TIME_LIMITS))
+        step = Step(as_floats(game.observation), game.rewards[0], game.terminated & ~late, late)
+        return _Seeded(game, jax.random.key_data(later)), step
 
     def action_masks(self, state: Any) -> jax.Array:
-        flags: jax.Array = state.legal_action_mask
+        flags: jax.Array = state.game.legal_action_mask
         return flags
 
     def render(self, state: Any) -> np.ndarray:
         """A colour for the last channel that is set in each cell, and in 2048 the tile's number."""
         from matplotlib import colormaps
 
-        flags, numbered = np.asarray(state.observation), self.name == "2048"
+        flags, numbered = np.asarray(state.game.observation), self.name == "2048"
         top = (flags * np.arange(1, flags.shape[2] + 1)).max(2) - numbered
         colors = colormaps["cividis" if numbered else "viridis"](
             top / min(flags.shape[2], 11), bytes=True

@@ -98,26 +98,9 @@ class ValueExtras(struct.PyTreeNode):
     value: jax.Array
     """[rows]."""
 
-# %% ../../../nbs/api/learners/off_policy/base.ipynb #b7b5e9f6
-def _muon_on_trunk(rate: Any) -> Any:
-    """Muon, with Adam for output layers: it would amplify the fading momentum of an idle head."""
-    parts = {"trunk": OPTIMIZERS["muon"](rate), "output": Optimizer(rate, flatten=False).as_optax()}
-    return optax.partition(
-        parts, lambda params: jax.tree.map(lambda x: "trunk" if x else "output", in_trunk(params))
-    )
-
-# %% ../../../nbs/api/learners/off_policy/base.ipynb #7bf007ef
-class OffPolicyLearner(Learner):
-    """The base of methods that learn from a replay buffer with a target network.
-
-    A subclass writes `init_params`, `batch_loss` and `act`. Each update stores the rollout, takes
-    `gradient_steps` steps down `batch_loss`, and moves `state.target` toward the "critic" weights.
-
-    Attributes:
-        has_target: Whether it has a target network.
-        untrained: The groups of `params` that have no optimiser, such as batch statistics.
-            `batch_loss` gives their new values among its metrics, under the groups' names.
-    """
+# %% ../../../nbs/api/learners/off_policy/base.ipynb #62a72cb1
+class _OffPolicyOptions(Learner):
+    """The options of every `OffPolicyLearner`, and their checks."""
 
     num_envs: int = 8
     rollout_steps: int = 4
@@ -169,7 +152,7 @@ class OffPolicyLearner(Learner):
     )
     loss: Callable[..., Any] | None = option(
         default=None,
-        doc="A function in place of `dqn_loss` or `sac_critic_loss`, with the same signature.",
+        doc="A function in place of the critic's loss. The method's page has one to edit.",
     )
 
     # The optimiser.
@@ -224,21 +207,6 @@ class OffPolicyLearner(Learner):
         doc="A flax module from a batch of vectors to features, in place of the hidden layers.",
     )
 
-    has_target: ClassVar[bool] = True
-    untrained: ClassVar[tuple[str, ...]] = ()
-    gives_advantages: ClassVar[bool] = False
-    takes_data: ClassVar[bool] = True
-    network_options: ClassVar[tuple[str, ...]] = (
-        "hidden",
-        "activation",
-        "layer_norm",
-        "encoder",
-        "rnn",
-        "rnn_size",
-        "atoms",
-    )
-    value_metrics: ClassVar[tuple[str, ...]] = ("q", "td_error", "temperature")
-
     def validate(self) -> None:
         """Refuses a buffer that is too small to start learning."""
         name = type(self).__name__
@@ -255,6 +223,42 @@ class OffPolicyLearner(Learner):
     @property
     def needs_raw_obs(self) -> bool:
         return self.network is not None or isinstance(self.encoder, nn.Module)
+
+# %% ../../../nbs/api/learners/off_policy/base.ipynb #b7b5e9f6
+def _muon_on_trunk(rate: Any) -> Any:
+    """Muon, with Adam for output layers: it would amplify the fading momentum of an idle head."""
+    parts = {"trunk": OPTIMIZERS["muon"](rate), "output": Optimizer(rate, flatten=False).as_optax()}
+    return optax.partition(
+        parts, lambda params: jax.tree.map(lambda x: "trunk" if x else "output", in_trunk(params))
+    )
+
+# %% ../../../nbs/api/learners/off_policy/base.ipynb #7bf007ef
+class OffPolicyLearner(_OffPolicyOptions):
+    """The base of methods that learn from a replay buffer with a target network.
+
+    A subclass writes `init_params`, `batch_loss` and `act`. Each update stores the rollout, takes
+    `gradient_steps` steps down `batch_loss`, and moves `state.target` toward the "critic" weights.
+
+    Attributes:
+        has_target: Whether it has a target network.
+        untrained: The groups of `params` that have no optimiser, such as batch statistics.
+            `batch_loss` gives their new values among its metrics, under the groups' names.
+    """
+
+    has_target: ClassVar[bool] = True
+    untrained: ClassVar[tuple[str, ...]] = ()
+    gives_advantages: ClassVar[bool] = False
+    takes_data: ClassVar[bool] = True
+    network_options: ClassVar[tuple[str, ...]] = (
+        "hidden",
+        "activation",
+        "layer_norm",
+        "encoder",
+        "rnn",
+        "rnn_size",
+        "atoms",
+    )
+    value_metrics: ClassVar[tuple[str, ...]] = ("q", "td_error", "temperature")
 
     @property
     def _policy_delay(self) -> int:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import optax
 from gymnasium import spaces as gym
 
-from ...core.atoms import RETURN_LIMIT, categorical_target, even_atoms
+from ...core.atoms import RETURN_LIMIT, categorical_target, return_atoms
 from ...core.distrax_policies import epsilon_greedy_policy
 from ...core.learner import Decision, Mode, Percept, Update
 from ...core.masks import mask_option, masked_values
@@ -72,22 +72,25 @@ def categorical_losses(
         action_value(x.swapaxes(1, 2), action[:, None])
         for x, action in ((logits, batch.action), (next_logits, best))
     )
-    target = categorical_target(batch.reward, batch.discount, after, even_atoms(now.shape[-1]))
+    target = categorical_target(batch.reward, batch.discount, after, return_atoms(now.shape[-1]))
     losses: jax.Array = optax.softmax_cross_entropy(now, target)
     return losses
 
-# %% ../../../nbs/api/learners/off_policy/dqn.ipynb #9fc2e7a0
-class DQN(RecurrentLearner):
-    """Deep Q-learning for discrete actions, as in `Run("CartPole", DQN(), steps=1e5)`.
-
-    It acts ε-greedily, stores its steps in a replay buffer, and regresses Q(s, a) on TD targets
-    from a delayed copy of the network (Mnih et al., 2015).
-    """
+# %% ../../../nbs/api/learners/off_policy/dqn.ipynb #6e10deeb
+class _DQNOptions(RecurrentLearner):
+    """The options of `DQN`, and their checks."""
 
     target_period: int = 50
     tau: float = 1.0
     max_grad_norm: float | None = 10.0
     layer_norm: bool = True
+    n_step: int = option(
+        default=1,
+        low=1,
+        high=10**4,
+        doc="Rewards in a target before it bootstraps. If not given, it is 3 where observations "
+        "hold real numbers.",
+    )
     double: bool = option(
         default=True,
         doc="Whether the online network picks the action that the target network values.",
@@ -146,7 +149,8 @@ class DQN(RecurrentLearner):
         default=20_000.0,
         low=1,
         traced=True,
-        doc="Environment steps over which that share falls, from each change of task.",
+        doc="Environment steps over which `epsilon` falls to `final_epsilon`, from each change "
+        "of task.",
     )
     eval_epsilon: float = option(
         default=0.0,
@@ -208,6 +212,21 @@ class DQN(RecurrentLearner):
         """Whether it takes no random actions outside training."""
         return self.eval_epsilon == 0
 
+    def with_head_start(self, *, data: bool, weights: bool) -> Self:
+        """From given weights, it also explores no more at first than at last."""
+        if data and self.prioritized:
+            raise ValueError("A data set has no priorities. Leave out prioritized= or data=.")
+        calm = {"epsilon": self.final_epsilon} if weights else {}
+        return super().with_head_start(data=data, weights=weights).with_defaults(**calm)
+
+# %% ../../../nbs/api/learners/off_policy/dqn.ipynb #19e43d1a
+class DQN(_DQNOptions):
+    """Deep Q-learning for discrete actions, as in `Run("CartPole", DQN(), steps=1e5)`.
+
+    It acts ε-greedily, stores its steps in a replay buffer, and regresses Q(s, a) on TD targets
+    from a delayed copy of the network (Mnih et al., 2015).
+    """
+
     def build(self, spaces: Spaces, heads: int) -> QNetwork:
         """The Q-network, with `heads` output layers."""
         if not isinstance(spaces.action, gym.Discrete):
@@ -232,13 +251,6 @@ class DQN(RecurrentLearner):
         used = self.task_steps(state) / self.epsilon_steps
         falling = linear_epsilon(self.epsilon, self.final_epsilon, used)
         return jnp.where(self.acts_at_random(state), 1, falling)
-
-    def with_head_start(self, *, data: bool, weights: bool) -> Self:
-        """From given weights, it also explores no more at first than at last."""
-        if data and self.prioritized:
-            raise ValueError("A data set has no priorities. Leave out prioritized= or data=.")
-        calm = {"epsilon": self.final_epsilon} if weights else {}
-        return super().with_head_start(data=data, weights=weights).with_defaults(**calm)
 
     def forward(self, state: OffPolicyState, obs: Any, target: bool = False) -> QValues:
         """The output of the online or the target network, for every head."""

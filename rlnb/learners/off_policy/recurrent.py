@@ -84,7 +84,8 @@ class RecurrentLearner(OffPolicyLearner):
         default=8,
         low=1,
         high=10**4,
-        doc="With `rnn`, the consecutive steps of a minibatch that come from one window.",
+        doc="With `rnn`, the consecutive steps of a minibatch that come from one window. It must "
+        "divide `minibatch_size`.",
     )
     burn_in: int = option(
         default=8,
@@ -100,8 +101,13 @@ class RecurrentLearner(OffPolicyLearner):
         return self.burn_in + self.sequence_length + self.n_step - 1 if self.rnn else 1
 
     def validate(self) -> None:
-        """Also refuses a buffer that is too small for a window."""
+        """Also refuses a buffer or a minibatch that does not hold whole windows."""
         super().validate()
+        if self.rnn and self.minibatch_size % self.sequence_length:
+            raise ValueError(
+                f"sequence_length={self.sequence_length} must divide "
+                f"minibatch_size={self.minibatch_size}."
+            )
         least = (self.window + self.rollout_steps) * self.num_envs
         if self.rnn and self.buffer_size < least:
             raise ValueError(

@@ -178,7 +178,7 @@ class _DreamerV3Options(WorldModelLearner):
         default=3e-4,
         low=0,
         traced=True,
-        doc="That of the actor. With discrete actions the default is 1e-3.",
+        doc="The learning rate of the actor. With discrete actions the default is 1e-3.",
     )
     horizon: int = option(
         default=15, low=1, high=10**4, doc="The decisions in an imagined rollout."
