@@ -9,10 +9,13 @@ import multiprocessing
 import os
 import re
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 from nbdev.test import test_nb as run_notebook
+
+from rlnb.core.options import options_table
 
 run_notebook.__test__ = False
 NBS = Path(__file__).parents[1] / "nbs"
@@ -82,3 +85,12 @@ def test_notebook_with_slow_cells(path):
     with new_process() as own:
         passed = passes(own, path, skip=["kinetix"])
     assert passed, f"To see the failing cell: nbdev-test --flags slow {path}"
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=name)
+def test_a_stored_table_of_options_is_todays(path):
+    module = "rlnb." + name(path).removeprefix("api/").replace("/", ".")
+    for cell in json.loads(path.read_text("utf-8"))["cells"]:
+        if found := re.search(r"Markdown\(options_table\((\w+)\)\)", "".join(cell["source"])):
+            today = options_table(getattr(import_module(module), found[1]))
+            assert "".join(cell["outputs"][0]["data"]["text/markdown"]) == today

@@ -18,7 +18,7 @@ integration, slow = pytest.mark.integration, pytest.mark.slow
 TINY = {"hidden": (8,), "num_envs": 2, "rollout_steps": 8, "gradient_steps": 2}
 TINY |= {"minibatch_size": 16, "learning_starts": 64, "buffer_size": 128}
 SMALL_XQC = XQC(**TINY, actor_hidden=(8,), atoms=11)
-MEMORY = {"rnn_size": 4, "sequence_length": 3, "burn_in": 2, "n_step": 2}
+MEMORY = {"rnn_size": 4, "sequence_length": 4, "burn_in": 2, "n_step": 2}
 RAINBOW = rlnb.DQN(**TINY, **MEMORY, rnn="lstm", prioritized=True, atoms=11)
 RUNS = {
     "xqc": ("Pendulum", SMALL_XQC),
@@ -73,6 +73,22 @@ class Lamp(rlnb.Env):
 def test_xqc_learns_from_pixels():
     run = trained(Lamp(), SMALL_XQC.replace(lr=0.01, gradient_steps=16), steps=640)
     assert run.evaluate(episodes=8, greedy=True).episode_return.min() > 0.7
+
+
+class Upfront(rlnb.probes.Constant):
+    """The first action pays 6 or 10, and then every step pays 1."""
+
+    def step(self, key, state, action):
+        reward = jnp.where(state == 0, 6.0 + 4 * action, 1.0)
+        return state + 1, rlnb.Step(jnp.ones(1), reward, jax.random.bernoulli(key, 0.01))
+
+
+@integration
+def test_atoms_hold_a_value_above_every_running_return():
+    options = {"hidden": (16,), "lr": 0.01, "n_step": 1, "target_period": 10, "final_epsilon": 1}
+    run = trained(Upfront(), rlnb.DQN(atoms=51, gamma=0.9, **options), steps=20_000)
+    stream = 0.9 * 0.99 / (1 - 0.9 * 0.99)
+    assert np.allclose(run.policy.q_values([[0.0]]), [6 + stream, 10 + stream], atol=1)
 
 
 class Steady(rlnb.probes.Constant):

@@ -47,6 +47,7 @@ LABELS = {
     "q": "mean Q-value",
     "td_error": "TD error",
     "grad_norm": "gradient norm",
+    "dormant": "dormant share",
     "step": "environment steps",
     "total_steps": "steps, with scoring",
     "buffer_learnability_before": "learnability of the buffer",
@@ -63,6 +64,8 @@ def label_of(column: str) -> str:
     if found := _EVALUATED.fullmatch(column):
         levels = _LEVELS.get(found[1]) or found[1].removeprefix("level/").replace("/", " ", 1)
         return f"{label_of(found[2])} on {levels}"
+    if found := re.fullmatch(r"(grad_norm|weight_norm|dormant)/(.+)", column):
+        return f"{label_of(found[1])} of {re.sub('[/_]', ' ', found[2])}"
     plain = re.fullmatch(r"[a-z][\w/]*", column)
     return LABELS.get(column, column.replace("_", " ") if plain else column)
 

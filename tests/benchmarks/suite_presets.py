@@ -43,7 +43,7 @@ def measure(suite, name, seed):
     levels = run.env.sample_levels({"craftax": 512, "xland": 2048}[suite], seed=2024)
     means = run.evaluate(levels, episodes=1).mean(numeric_only=True)
     if suite == "craftax":
-        return row | {"percent": round(100 * means.episode_return / 22, 1)}
+        return row | {"percent": round(100 * float(means.episode_return) / 22, 1)}
     return row | means[["first_success", "success"]].round(4).to_dict()
 
 

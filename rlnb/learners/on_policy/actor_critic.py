@@ -259,8 +259,8 @@ class _ActorCriticOptions(Learner):
             self._refuse_without_rnn("rnn_size", "mix_hidden")
 
 # %% ../../../nbs/api/learners/on_policy/actor_critic.ipynb #a108368e
-class ActorCriticLearner(_ActorCriticOptions):
-    """Everything of a policy-gradient method but its `update`."""
+class _ActorCriticAgent(_ActorCriticOptions):
+    """The network of a policy-gradient method, and how it acts."""
 
     def build(self, spaces: Spaces) -> Any:
         """The flax module."""
@@ -289,32 +289,6 @@ class ActorCriticLearner(_ActorCriticOptions):
             beta=beta,
         )
 
-    def rate(self, progress: jax.Array | float, group: str = "actor") -> jax.Array:
-        """The learning rate once the share `progress` of the budget is used."""
-        initial = self.value_lr if group == "critic" and self.value_lr is not None else self.lr
-        return initial * linear_decay(progress, self.final_lr_fraction)
-
-    def transform(self, progress: jax.Array | float, group: str) -> Any:
-        """The optax optimiser of a group of weights."""
-        rate, limit = self.rate(progress, group), self.max_grad_norm
-        if group == "critic" and self.value_max_grad_norm is not None:
-            limit = self.value_max_grad_norm
-        return Optimizer(
-            rate, self.optimizer, max_grad_norm=limit, weight_decay=self.weight_decay, eps=1e-5
-        ).as_optax()
-
-    def groups(self, params: Any) -> dict[str, Any]:
-        """The weights, or their gradients, as the optimisers share them out."""
-        if not self.critic_apart:
-            return {"all": params}
-        critic = {name: x for name, x in params.items() if name.startswith("critic")}
-        if not critic:
-            raise ValueError(
-                "To train the critic on its own, its modules need names that begin with 'critic', "
-                "as in nn.Dense(1, name='critic_output')."
-            )
-        return {"actor": {k: x for k, x in params.items() if k not in critic}, "critic": critic}
-
     @property
     def _shares_trunk(self) -> bool:
         by_default = self.rnn is not None and not self.central_critic
@@ -340,23 +314,6 @@ class ActorCriticLearner(_ActorCriticOptions):
     def needs_raw_obs(self) -> bool:
         return self.network is not None or isinstance(self.encoder, nn.Module)
 
-    @property
-    def critic_apart(self) -> bool:
-        """Whether the critic has an optimiser of its own."""
-        own_settings = self.value_lr is not None or self.value_max_grad_norm is not None
-        return own_settings or (self.network is None and not self._shares_trunk)
-
-    def init(self, key: jax.Array, spaces: Spaces) -> ActorCriticState:
-        state, start = ActorCriticState(None, None, spaces), jnp.ones((2, 3), bool)
-        memory = _with_reward(self.initial_memory(state, 3), jnp.zeros(3))
-        inputs = self._inputs(zeros(spaces.observation, 2, 3), memory, start)
-        state = state.replace(team_size=team_size(spaces)) if self.central_critic else state
-        team = [jnp.zeros((2, 3, state.team_size))] if self.central_critic else []
-        (heads, _), variables = self.build(spaces).init_with_output(key, *inputs, *team)
-        check_network(heads, variables, spaces, wants_aux=self.aux_loss is not None)
-        policy = policy_distribution(spaces.action, heads.policy, heads.log_std)
-        return self.with_params(state.replace(needs_key=policy.needs_key), variables["params"])
-
     def initial_memory(self, state: ActorCriticState, rows: int) -> Any:
         network, space = self.build(state.spaces), state.spaces.action
         memory = network.initial_memory(rows) if hasattr(network, "initial_memory") else None
@@ -368,10 +325,6 @@ class ActorCriticLearner(_ActorCriticOptions):
         if not self._reads_last:
             return memory
         return memory.replace(action=action_features(state.spaces.action, action))
-
-    def with_params(self, state: ActorCriticState, params: Any) -> ActorCriticState:
-        optimizer = {k: self.transform(0, k).init(x) for k, x in self.groups(params).items()}
-        return state.replace(params=params, optimizer=optimizer)
 
     def _inputs(self, obs: Any, memory: Any, start: jax.Array) -> tuple[Any, Any, jax.Array]:
         if not self._reads_last:
@@ -401,7 +354,7 @@ class ActorCriticLearner(_ActorCriticOptions):
         return found._replace(policy=masked(found.policy, percept.mask))
 
     def noise(self, state: ActorCriticState, key: jax.Array, rows: int) -> Any:
-        ours = type(self).act is ActorCriticLearner.act  # A subclass's own may need a real key.
+        ours = type(self).act is _ActorCriticAgent.act  # A subclass's own may need a real key.
         return action_noise(state.spaces.action, key, rows) if ours and not state.needs_key else key
 
     def act(
@@ -436,6 +389,57 @@ class ActorCriticLearner(_ActorCriticOptions):
     def imitation_loss(self, state: Any, percept: Percept, action: jax.Array) -> tuple[Any, Any]:
         policy = self.policy_at(state, percept, None).policy
         return -policy.log_prob(self.off_bounds(state, action)[None]).mean(), state.params
+
+# %% ../../../nbs/api/learners/on_policy/actor_critic.ipynb #ec49a43a
+class ActorCriticLearner(_ActorCriticAgent):
+    """Everything of a policy-gradient method but its `update`."""
+
+    def rate(self, progress: jax.Array | float, group: str = "actor") -> jax.Array:
+        """The learning rate once the share `progress` of the budget is used."""
+        initial = self.value_lr if group == "critic" and self.value_lr is not None else self.lr
+        return initial * linear_decay(progress, self.final_lr_fraction)
+
+    def transform(self, progress: jax.Array | float, group: str) -> Any:
+        """The optax optimiser of a group of weights."""
+        rate, limit = self.rate(progress, group), self.max_grad_norm
+        if group == "critic" and self.value_max_grad_norm is not None:
+            limit = self.value_max_grad_norm
+        return Optimizer(
+            rate, self.optimizer, max_grad_norm=limit, weight_decay=self.weight_decay, eps=1e-5
+        ).as_optax()
+
+    def groups(self, params: Any) -> dict[str, Any]:
+        """The weights, or their gradients, as the optimisers share them out."""
+        if not self.critic_apart:
+            return {"all": params}
+        critic = {name: x for name, x in params.items() if name.startswith("critic")}
+        if not critic:
+            raise ValueError(
+                "To train the critic on its own, its modules need names that begin with 'critic', "
+                "as in nn.Dense(1, name='critic_output')."
+            )
+        return {"actor": {k: x for k, x in params.items() if k not in critic}, "critic": critic}
+
+    @property
+    def critic_apart(self) -> bool:
+        """Whether the critic has an optimiser of its own."""
+        own_settings = self.value_lr is not None or self.value_max_grad_norm is not None
+        return own_settings or (self.network is None and not self._shares_trunk)
+
+    def init(self, key: jax.Array, spaces: Spaces) -> ActorCriticState:
+        state, start = ActorCriticState(None, None, spaces), jnp.ones((2, 3), bool)
+        memory = _with_reward(self.initial_memory(state, 3), jnp.zeros(3))
+        inputs = self._inputs(zeros(spaces.observation, 2, 3), memory, start)
+        state = state.replace(team_size=team_size(spaces)) if self.central_critic else state
+        team = [jnp.zeros((2, 3, state.team_size))] if self.central_critic else []
+        (heads, _), variables = self.build(spaces).init_with_output(key, *inputs, *team)
+        check_network(heads, variables, spaces, wants_aux=self.aux_loss is not None)
+        policy = policy_distribution(spaces.action, heads.policy, heads.log_std)
+        return self.with_params(state.replace(needs_key=policy.needs_key), variables["params"])
+
+    def with_params(self, state: ActorCriticState, params: Any) -> ActorCriticState:
+        optimizer = {k: self.transform(0, k).init(x) for k, x in self.groups(params).items()}
+        return state.replace(params=params, optimizer=optimizer)
 
     def targets(self, state: ActorCriticState, steps: Transition) -> Target:
         """Advantages and the critic's targets for a rollout."""
