@@ -116,13 +116,15 @@ def test_xqcs_atoms_reach_a_value_that_no_episode_lasts_long_enough_to_collect()
     ],
 )
 def test_xqc_holds_its_noise_in_training(make):
-    """Before learning starts, an action depends on the noise alone."""
-    learner = SMALL_XQC.replace(
-        noise_steps=2, rollout_steps=100, learning_starts=2000, buffer_size=2000
-    )
-    actions = trained(make(), learner, steps=1800).policy.state.replay.steps.action[0, :900, 0, 0]
-    # One draw in five lasts two steps.
-    assert np.mean(np.diff(actions) == 0) == pytest.approx(1 / 6, abs=0.04)
+    class Noise(XQC):
+        def select_action(self, state, key, obs, mode):
+            return jax.random.uniform(key, (len(obs), 1, 1))
+
+    sizes = {"noise_steps": 2, "rollout_steps": 100, "learning_starts": 400, "buffer_size": 2400}
+    state = trained(make(), Noise(**SMALL_XQC.options() | sizes), steps=2200).policy.state
+    held = np.diff(state.replay.steps.action[0, :1100, 0, 0]) == 0
+    # None in the warm-up. Then one draw in five lasts two steps.
+    assert not held[:199].any() and held[200:].mean() == pytest.approx(1 / 6, abs=0.04)
 
 
 @integration

@@ -184,7 +184,7 @@ class Learner(Options, ABC):
         """What `act` is given as its key in a compiled rollout. All steps' are drawn at once."""
         return key
 
-    def rollout_keys(self, keys: jax.Array) -> jax.Array:
+    def rollout_keys(self, state: Any, keys: jax.Array) -> jax.Array:
         """The keys [time] for acting in a training rollout. Repeating one holds its noise."""
         return keys
 

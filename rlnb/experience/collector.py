@@ -366,7 +366,7 @@ def collect(
     if restart is not False:
         actors, turn = renew(keys[0, 0], actors, turn, jnp.asarray(restart))
     noise = jax.vmap(lambda key: policy.learner.noise(policy.state, key, tasks.size))(
-        policy.learner.rollout_keys(keys[1:, 2])
+        policy.learner.rollout_keys(policy.state, keys[1:, 2])
     )
     drawn = keys[1:, :2], noise
     (after, _), (transitions, episodes) = jax.lax.scan(step, (actors, turn), drawn)

@@ -17,7 +17,7 @@ from flax import struct
 
 from ..compiling.programs import Bound, compiled
 from ..core.agents import merge_agents, split_agents
-from ..core.learner import Decision, Learner, Mode, Percept
+from ..core.learner import Decision, Mode, Percept
 from ..core.masks import all_legal, as_mask, mask_fault, observed_mask, or_any, refuse_fault
 from ..core.observations import as_batch
 from ..core.policy import Policy
@@ -71,10 +71,12 @@ class Restarts(struct.PyTreeNode):
 
 
 @compiled.quickly
-def _key_bits(count: int, training: Learner | None, key: jax.Array) -> jax.Array:
+def _key_bits(count: int, training: Policy | None, key: jax.Array) -> jax.Array:
     """The bits of `count` keys, which cross to the host more cheaply than keys do."""
     keys = jax.random.wrap_key_data(jax.random.bits(key, (count, 2), "u4"), impl="threefry2x32")
-    return jax.random.key_data(keys if training is None else training.rollout_keys(keys))
+    if training is not None:
+        keys = training.learner.rollout_keys(training.state, keys)
+    return jax.random.key_data(keys)
 
 
 @compiled
@@ -209,7 +211,7 @@ class Stepper:
         restart: Any,
     ) -> tuple[Actors, Rollout, Episodes]:
         """`length` steps. Any rows of `actors` beyond the simulator's repeat its last."""
-        training = policy.learner if mode == "explore" else None
+        training = policy if mode == "explore" else None
         bits = self.bindings.bind(_key_bits, length, training)(key)
         queue, agents = jax.tree.map(np.asarray, queue), self.agents
         self._task = np.full(self.envs, task, np.int32).repeat(agents)

@@ -11,7 +11,7 @@ On Hopper and Walker2d, 5 greedy episodes every 2,500 steps find when the return
 with their defaults. A peer is stopped at --patience times our time on that seed, and counts as
 that. The aim is at most half the time of the quickest.
 
-Stored runs are skipped. Tuning used seeds from 100. It needs Linux.
+Stored runs are skipped. Tuning used other seeds. It needs Linux.
 """
 
 import argparse
@@ -102,7 +102,7 @@ def report(rows: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23, 24, 25])
     parser.add_argument("--peer")
     parser.add_argument("--patience", type=float, default=4)
     parser.add_argument("--race", type=json.loads, help=argparse.SUPPRESS)

@@ -159,13 +159,13 @@ class _XQCOptions(SAC):
     gradient_steps: int = 48
     policy_delay: int = 2
     minibatch_size: int = 128
-    learning_starts: int = 3000
+    learning_starts: int = 5000
     n_step: int = 1
     tau: float = 0.01
     gamma: float = 0.99
     lr: float = 1e-3
     final_lr_fraction: float = 0.2
-    temperature: float = 0.01
+    temperature: float = 0.03
     hidden: tuple[int, ...] = option(
         default=(128, 128, 128), low=1, doc="The widths of each critic's hidden layers."
     )
@@ -254,9 +254,10 @@ class XQC(_XQCOptions):
         logits = self.apply(state, "critic", params, obs, action)[0]
         return expected_value(logits, return_atoms(self.atoms))[:, None], logits
 
-    def rollout_keys(self, keys: jax.Array) -> jax.Array:
-        """Repeats keys, which holds the noise."""
-        return keys[held_steps(jax.random.fold_in(keys[0], 1), len(keys), self.noise_steps)]
+    def rollout_keys(self, state: Any, keys: jax.Array) -> jax.Array:
+        """Repeats keys, which holds the noise, once the policy acts."""
+        held = held_steps(jax.random.fold_in(keys[0], 1), len(keys), self.noise_steps)
+        return keys[jnp.where(self.acts_at_random(state), jnp.arange(len(keys)), held)]
 
     def with_moved_target(self, state: State) -> State:
         """Also scales the weights back to unit length, first."""
