@@ -10,8 +10,9 @@ from helpers import TINY, assert_close_runs, assert_same_run
 
 import rlnb
 from rlnb.experience.transforms import Context
+from rlnb.training.components import create_train_state
 from rlnb.training.config import RunConfig
-from rlnb.training.update import create_train_state, one_update
+from rlnb.training.update import one_update
 
 BONUS = rlnb.RND(hidden=(4,), embedding_size=2, minibatch_size=6)
 PPO = rlnb.PPO(num_envs=4, rollout_steps=5, hidden=(4,), epochs=1, minibatches=1)

@@ -16,8 +16,9 @@ from rlnb.compiling import programs
 from rlnb.core.seeds import key_for
 from rlnb.envs.adapters.host import HostEnv
 from rlnb.experience.transforms import Transform, Transformed
+from rlnb.training.components import Components, create_train_state
 from rlnb.training.reports import FAULTS
-from rlnb.training.update import Components, compiled_updates, create_train_state, run_updates
+from rlnb.training.update import compiled_updates, run_updates
 from rlnb.utils.arrays import from_named, to_named
 
 

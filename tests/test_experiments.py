@@ -12,8 +12,9 @@ from rlnb import Schedule
 from rlnb.core.options import scheduled_options
 from rlnb.core.watching import layers_of
 from rlnb.learners.off_policy.xqc import XQC
+from rlnb.training.components import create_train_state
 from rlnb.training.state import Counters, RunState
-from rlnb.training.update import create_train_state, one_update
+from rlnb.training.update import one_update
 
 GOAL = rlnb.probes.RandomGoal()
 SIZES = {"num_envs": 4, "rollout_steps": 8, "hidden": (8,)}

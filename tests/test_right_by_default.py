@@ -26,8 +26,9 @@ from rlnb.envs.adapters import dmc
 from rlnb.storage import blocks
 from rlnb.storage.checkpoint import Checkpoint
 from rlnb.storage.directory import Folder
+from rlnb.training.components import create_train_state
 from rlnb.training.config import RunConfig
-from rlnb.training.update import create_train_state, one_update
+from rlnb.training.update import one_update
 
 GOAL = rlnb.probes.RandomGoal()
 SIZES = {"num_envs": 2, "rollout_steps": 4, "hidden": (4,)}

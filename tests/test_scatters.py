@@ -12,7 +12,8 @@ import pytest
 import rlnb
 from rlnb.envs.grids.perfect import PerfectMaze
 from rlnb.runs.presets import from_preset
-from rlnb.training.update import Components, create_train_state, one_update
+from rlnb.training.components import Components, create_train_state
+from rlnb.training.update import one_update
 
 
 def serial_scatters(function, *arguments):

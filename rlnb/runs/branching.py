@@ -33,10 +33,10 @@ from rlnb.runs.building import (
 from ..storage.directory import Folder
 from ..storage.serialization import Arrays, Origin, digest, flat_settings
 from ..training.checkpointing import announce_resuming, require_same_run
+from ..training.components import create_train_state
 from ..training.config import RunConfig, owner_of
 from ..training.state import RunState, require_room, start_alike, train_state_shapes, unpack
 from ..training.trainer import Trainer
-from ..training.update import create_train_state
 from ..utils.arrays import from_named, path_name, to_named
 from ..utils.devices import as_mesh, placed_on
 from ..utils.errors import CheckpointError

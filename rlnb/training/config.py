@@ -27,7 +27,7 @@ from ..experience.backends import collector_for
 from ..experience.data_collector import shaped
 from ..experience.recorded import Recorded
 from ..experience.transforms import Transform
-from .update import Components
+from .components import Components
 from ..utils.errors import suggest
 from ..utils.files import PathLike
 from ..utils.memory import require_memory

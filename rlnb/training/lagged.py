@@ -15,11 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..curricula.contract import Refreshed
+from .components import Components, TrainState
 from .config import RunConfig
 from .reports import Report
 from .schedule import refreshed
 from .state import RunState
-from .update import Components, TrainState, collect_rollout, learn_from
+from .update import collect_rollout, learn_from
 from ..utils.arrays import to_named
 from ..utils.pacing import next_multiple
 from ..utils.threads import abandon, in_parallel, result_of, submit

@@ -21,12 +21,12 @@ from ..core.seeds import key_for, split_key
 from ..curricula.contract import Refreshed
 from ..envs.contract import random_levels
 from ..envs.levels import LevelSet
+from .components import TrainState, strip_weak_types
 from .config import RunConfig
 from .metrics import History, Rows
 from .reports import FAULTS, MISFIT, WRONG_TASK, Report
 from .staging import keep_alive
 from .state import Counters, RunState
-from .update import TrainState, strip_weak_types
 from ..utils.devices import on_cpu
 from ..utils.errors import NonFiniteError
 from ..utils.pacing import next_multiple

@@ -17,18 +17,12 @@ import jax
 import numpy as np
 
 from . import schedule
+from .components import TrainState
 from .lagged import halves_are_pure, overlapped_updates
 from .reports import Report, fetch_reports
 from .session import Session
 from .staging import bases_of
-from rlnb.training.update import (
-    TrainState,
-    compiled_updates,
-    member_of,
-    run_together,
-    run_updates,
-    stacked,
-)
+from .update import compiled_updates, member_of, run_together, run_updates, stacked
 from ..utils.devices import all_min, on_cpu
 from ..utils.errors import NonFiniteError
 from ..utils.pacing import Pacer

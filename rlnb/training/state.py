@@ -28,11 +28,11 @@ from ..storage.buffers import state_from_named, state_to_named
 from ..storage.checkpoint import Checkpoint
 from ..storage.migrations import migrate_arrays
 from ..storage.serialization import Arrays, Origin, describe_config
+from .components import Components, TrainState, create_train_state
 from .config import RunConfig
 from .metrics import History, Rows
 from .provenance import Provenance, Stretch
 from .staging import staged_bytes
-from .update import Components, TrainState, create_train_state
 from ..utils.arrays import from_named, to_named
 from ..utils.devices import on_cpu
 from ..utils.errors import CheckpointError, SettingsError, TooLargeError

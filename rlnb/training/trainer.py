@@ -21,11 +21,11 @@ from ..storage.serialization import digest, flat_settings
 from . import schedule
 from .buffer_history import BufferHistory
 from .checkpointing import CheckpointManager
+from .components import TrainState
 from .config import RunConfig
 from .provenance import edits
 from .staging import Staging
 from .state import RunState
-from .update import TrainState
 from rlnb.utils.devices import (
     Devices,
     all_gather,

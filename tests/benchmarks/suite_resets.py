@@ -17,7 +17,8 @@ from record import save_result
 
 import rlnb
 from rlnb.experience import collector
-from rlnb.training.update import Components, create_train_state, one_update
+from rlnb.training.components import Components, create_train_state
+from rlnb.training.update import one_update
 
 NAMES = (
     "craftax:Classic",
