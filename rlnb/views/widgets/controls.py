@@ -364,7 +364,10 @@ class Explorer(Shown):
         self.open(tab)
 
     def open(self, name: str, level: Any = None, **moment: int) -> None:
-        """Switches to the tab `name`. With a `level`, selects it, and an `episode` and `step`."""
+        """Switches to the tab `name`. Also selects any `level`, `episode` and `step` given."""
+        if level is None and moment:
+            level = self.selection["level"].value
+            moment = {"episode": self.selection["episode"].value} | moment
         if level is not None:
             self.selection.go(level, **moment)
         self[name]
