@@ -5,11 +5,11 @@
 craftax: the return over 512 episodes on new worlds, as a percentage of the 22 achievements, after
 the preset's budget and after a budget of 1M steps.
 
-xland: SFL, PLR and random rulesets, each with the steps that take about the same CPU time. Success
-is on 2,048 new rulesets, in the first and the last episode of each.
+xland: SFL, PLR and random rulesets, each with the steps that take about the same CPU time once
+compiled. Success is on 2,048 new rulesets, in the first and the last episode of each.
 
-Each run has a new process, and its CPU seconds include compiling. Stored runs are skipped. Tuning
-used seed 100.
+Each run has a new process. Its `cpu_seconds` include compiling, which for XLand is also given
+apart, as `compile_seconds`. Stored runs are skipped. Tuning used seed 100.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from record import measured
 
 import rlnb
 
-PLR = rlnb.PLR(buffer_size=1000, temperature=1.0, robust=False)
+PLR = rlnb.PLR(buffer_size=1000, temperature=1.0, robust=False, replay_probability=0.5)
 RUNS = {
     "craftax": {
         "preset": partial(rlnb.preset, "craftax-classic-ppo"),
@@ -29,16 +29,20 @@ RUNS = {
     "xland": {
         "random": partial(rlnb.preset, "xland-dr"),
         "SFL": partial(rlnb.preset, "xland-sfl"),
-        "PLR": partial(rlnb.preset, "xland-dr", curriculum=PLR),
+        "PLR": partial(rlnb.preset, "xland-dr", curriculum=PLR, steps=5.7e6),
     },
 }
 SEEDS = {"craftax": [1, 2, 3], "xland": [1, 2, 3, 4, 5]}
 
 
 def measure(suite, name, seed):
-    began = time.process_time()
-    run = RUNS[suite][name](seed=seed, eval_every=None).train(progress=False)
-    row = {"steps": run.step, "scoring_steps": run.scoring_steps}
+    began, row = time.process_time(), {}
+    new_run = partial(RUNS[suite][name], seed=seed, eval_every=None)
+    if suite == "xland":
+        new_run().train(20_000, progress=False)
+        row["compile_seconds"] = round(time.process_time() - began, 1)
+    run = new_run().train(progress=False)
+    row |= {"steps": run.step, "scoring_steps": run.scoring_steps}
     row["cpu_seconds"] = round(time.process_time() - began, 1)
     levels = run.env.sample_levels({"craftax": 512, "xland": 2048}[suite], seed=2024)
     means = run.evaluate(levels, episodes=1).mean(numeric_only=True)
