@@ -6,7 +6,8 @@ craftax: the return over 512 episodes on new worlds, as a percentage of the 22 a
 the preset's budget and after a budget of 1M steps.
 
 xland: SFL, PLR and random rulesets, each with the steps that take about the same CPU time once
-compiled. Success is on 2,048 new rulesets, in the first and the last episode of each.
+compiled. "random, longer" has as much as SFL with compiling.
+Success is on 2,048 new rulesets, in the first and the last episode of each.
 
 Each run has a new process. Its `cpu_seconds` include compiling, which for XLand is also given
 apart, as `compile_seconds`. Stored runs are skipped. Tuning used seed 100.
@@ -28,6 +29,7 @@ RUNS = {
     },
     "xland": {
         "random": partial(rlnb.preset, "xland-dr"),
+        "random, longer": partial(rlnb.preset, "xland-dr", steps=8.7e6),
         "SFL": partial(rlnb.preset, "xland-sfl"),
         "PLR": partial(rlnb.preset, "xland-dr", curriculum=PLR, steps=5.7e6),
     },
