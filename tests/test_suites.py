@@ -147,7 +147,8 @@ def test_pgx_steps(name):
         return (after, later), (after.observation, after.rewards[0], after.terminated)
 
     def start(level, key):
-        return game.init(seed_of(level)), seed_of(level)
+        now, later = jax.random.split(seed_of(level))
+        return game.init(now), later
 
     live, ours, (obs, reward, over) = side_by_side(env, start, step, 2501 if timed else 300, rows=2)
     assert_same(live, (ours.obs, obs), (ours.reward, reward))

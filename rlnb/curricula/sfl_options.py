@@ -226,7 +226,8 @@ class SFLOptions(Uniform):
         if not (sfl := self).share:
             return self, learner
         if check_shapes(env).success is None:  # The screen, too, looks for successes.
-            sfl = sfl.with_defaults(**{"screen_steps": None} if self.score else {"score": "return"})
+            own = callable(self.score)
+            sfl = sfl.with_defaults(**{"screen_steps": None} if own else {"score": "return"})
         screen = self.screen_steps and {"screen_steps", "shortlist"} & set(given_options(self))
         # Episodes under way at a refresh are not counted, so a short period would hide the losses.
         longest, period = env.longest_episode() or 0, self.refresh_every

@@ -52,8 +52,9 @@ class Pgx(Suite):
         return _TIME_LIMITS.get(self.name)
 
     def start(self, key: jax.Array) -> tuple[Any, Any]:
-        game = self.inner.init(key)
-        return _Seeded(game, jax.random.key_data(key)), as_floats(game.observation)
+        now, later = jax.random.split(key)
+        game = self.inner.init(now)
+        return _Seeded(game, jax.random.key_data(later)), as_floats(game.observation)
 
     def step(self, key: jax.Array, state: _Seeded, action: jax.Array) -> tuple[Any, Step]:
         now, later = jax.random.split(jax.random.wrap_key_data(state.seed, impl="threefry2x32"))

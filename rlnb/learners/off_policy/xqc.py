@@ -213,7 +213,7 @@ class _XQCOptions(SAC):
 
 # %% ../../../nbs/api/learners/off_policy/xqc.ipynb #1c064741
 class XQC(_XQCOptions):
-    """Off-policy control for a bounded Box of actions, as in `Run("Pendulum", XQC(), steps=1e4)`.
+    """Off-policy control for a bounded Box of actions, as in `Run("Pendulum", XQC(), steps=2e4)`.
 
     It is SAC with batch norm, weights of unit length, and critics that predict a distribution of
     returns (Palenicek et al.). The defaults are meant for every task.
