@@ -24,8 +24,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import pandas as pd
-
 # The best mean among the result files of FlashSAC, XQC, SimbaV2 and CrossQ, on the v4 tasks.
 PUBLISHED = {"Hopper": 2927, "Walker2d": 4488, "HalfCheetah": 9815, "Ant": 3942, "Humanoid": 6138}
 TASKS, RACES, PEERS = (*PUBLISHED, "Ant-contacts"), ("Hopper", "Walker2d"), ("SAC", "TQC", "CrossQ")
@@ -91,7 +89,10 @@ def in_python(python: str, *arguments: Any) -> dict[str, Any]:
     return json.loads(output.splitlines()[-1])
 
 
-def report(rows: pd.DataFrame) -> None:
+def report(found: list[dict[str, Any]]) -> None:
+    import pandas as pd  # The peer's Python may lack it.
+
+    rows = pd.DataFrame(found)
     returns = rows.query("learner == 'XQC'").groupby("task")["return"].agg(["mean", "min", "max"])
     print(returns, f"\n{(returns['mean'] / pd.Series(PUBLISHED)).mean():.2f} of the published")
     if (rows.learner != "XQC").any():
@@ -122,7 +123,7 @@ def main() -> None:
             for name in PEERS if given.peer and task in RACES else ():
                 job = given.peer, name, task, seed, given.patience * own["race_seconds"]
                 rows.append(store(case | {"learner": name}, partial(in_python, *job)))
-    report(pd.DataFrame(rows))
+    report(rows)
 
 
 if __name__ == "__main__":
