@@ -87,10 +87,15 @@ def test_notebook_with_slow_cells(path):
     assert passed, f"To see the failing cell: nbdev-test --flags slow {path}"
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=name)
+OPTIONS = re.compile(r"Markdown\(options_table\((\w+)\)\)")
+
+
+@pytest.mark.parametrize(
+    "path", [x for x in NOTEBOOKS if any(map(OPTIONS.search, code_lines(x)))], ids=name
+)
 def test_a_stored_table_of_options_is_todays(path):
     module = "rlnb." + name(path).removeprefix("api/").replace("/", ".")
     for cell in json.loads(path.read_text("utf-8"))["cells"]:
-        if found := re.search(r"Markdown\(options_table\((\w+)\)\)", "".join(cell["source"])):
+        if found := OPTIONS.search("".join(cell["source"])):
             today = options_table(getattr(import_module(module), found[1]))
             assert "".join(cell["outputs"][0]["data"]["text/markdown"]) == today

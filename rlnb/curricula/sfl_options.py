@@ -225,9 +225,11 @@ class SFLOptions(Uniform):
             learner = with_whole_episodes(env, learner)
         if not (sfl := self).share:
             return self, learner
-        if check_shapes(env).success is None:  # The screen, too, looks for successes.
-            own = callable(self.score)
-            sfl = sfl.with_defaults(**{"screen_steps": None} if own else {"score": "return"})
+        if check_shapes(env).success is None:
+            if callable(self.score):
+                sfl = sfl.with_defaults(screen_steps=None)  # The screen looks for successes.
+            else:
+                sfl = sfl.with_defaults(score="return")
         screen = self.screen_steps and {"screen_steps", "shortlist"} & set(given_options(self))
         # Episodes under way at a refresh are not counted, so a short period would hide the losses.
         longest, period = env.longest_episode() or 0, self.refresh_every
@@ -239,8 +241,9 @@ class SFLOptions(Uniform):
         few = (sfl._races and self.levels is None) or sfl.score == "return"
         if few and self.num_levels == SFLOptions.num_levels:
             sfl = sfl.with_defaults(num_levels=4 * self.buffer_size)
-        distant = sfl.score == "return" and longest > 1000  # Few episodes may last that long.
-        if not distant and longest * (1 if sfl.score is None else 3) > self.score_steps:
+        # Episodes may end far short of a long time limit, so `refresh_buffer` finds the steps.
+        long_limit = sfl.score == "return" and longest > 1000
+        if not long_limit and longest * (1 if sfl.score is None else 3) > self.score_steps:
             sfl = sfl.with_defaults(score_steps=3 * longest)
         if isinstance(env.spaces.action, gym.Discrete) and self._lacks_chance(env, learner):
             sfl = sfl.with_defaults(score_epsilon=0.05)

@@ -135,7 +135,8 @@ class _OffPolicyOptions(Learner):
         default=1,
         low=1,
         high=10**4,
-        doc="Rewards in a target before it bootstraps, with no off-policy correction.",
+        doc="Rewards in a target before it bootstraps, with no off-policy correction. If not "
+        "given, DQN's is 3 where observations hold real numbers.",
     )
     target_period: int = option(
         default=1,

@@ -84,13 +84,6 @@ class _DQNOptions(RecurrentLearner):
     tau: float = 1.0
     max_grad_norm: float | None = 10.0
     layer_norm: bool = True
-    n_step: int = option(
-        default=1,
-        low=1,
-        high=10**4,
-        doc="Rewards in a target before it bootstraps. If not given, it is 3 where observations "
-        "hold real numbers.",
-    )
     double: bool = option(
         default=True,
         doc="Whether the online network picks the action that the target network values.",
