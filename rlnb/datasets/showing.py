@@ -71,7 +71,6 @@ def plot_episodes(table: pd.DataFrame) -> "Figure":
         ax.hist([group[name] for group in groups], 25, **style)
         ax.set(xlabel=name, ylabel="episodes")
         ax.locator_params("y", integer=True, nbins=4)
-        ax.spines[["top", "right"]].set_visible(False)
     figure.legend(*ax.get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return figure
 

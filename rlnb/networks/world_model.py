@@ -34,6 +34,7 @@ class WorldNetwork(nn.Module):
         decoder: From the joined features of all parts to a scaled observation.
         reward_hidden: The hidden layers of each reward head.
         offset: What is subtracted from scaled observations. Unless it is 0, they keep their shape.
+        inverse: Whether it also has a head that infers actions.
     """
 
     spaces: Spaces
@@ -42,11 +43,14 @@ class WorldNetwork(nn.Module):
     decoder: nn.Module
     reward_hidden: tuple[int, ...]
     offset: float = 0.0
+    inverse: bool = False
 
     def setup(self) -> None:
-        """Makes the heads for the reward and for termination."""
+        """Makes the heads."""
         self.reward = {k: Head(self.reward_hidden, 1) for k in self.dynamics.sizes if k != "z"}
         self.ending = Head(self.dynamics.x[:1], 1)
+        if self.inverse:
+            self.action = Head(self.dynamics.x[:1], math.prod(self.spaces.action.shape))
 
 
 class Filtered(struct.PyTreeNode):
@@ -178,6 +182,12 @@ class WorldModel(struct.PyTreeNode):
         logit: jax.Array = self._apply(lambda network: network.ending(feature))
         return logit[..., 0]
 
+    def inferred_action(self, x: Latent, obs: Any) -> jax.Array:
+        """The flat action that led from `x` [rows] to `obs`, for a network that is `inverse`."""
+        both = jnp.concatenate([x.feature, self.embed(obs)], -1)
+        action: jax.Array = self._apply(lambda network: network.action(both))
+        return action
+
     def legal(self, latents: Latents) -> jax.Array | None:
         """The log-odds that each action is legal at `latents`, or None if it has no masks."""
         return None
@@ -214,6 +224,8 @@ def flax_weights(network: WorldNetwork, key: jax.Array) -> Any:
         if decoded.size != obs.size:
             raise ValueError(f"The decoder must give {obs.size} numbers, not {decoded.size}.")
         network.ending(latents["x"].feature)
+        if network.inverse:
+            network.action(jnp.concatenate([latents["x"].feature, network.encoder(obs)], -1))
         for name, head in network.reward.items():
             head(latents[name].feature)
 

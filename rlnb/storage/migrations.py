@@ -77,6 +77,7 @@ ADDED: dict[int, dict[str, Json]] = {
         "learners.SAC": _MEMORY | {"imitation_coef": 1.0, "anchor_coef": 3.0},
         "learners.XQC": {"imitation_coef": 1.0, "anchor_coef": 3.0},
         "learners.IQL": {"episode_beta": 0.0},
+        **{f"learners.{name}": {"action_weight": None} for name in ("DreamerV1", "DenoisedMDP")},
         "Run": {"data": None, "critic_warmup": 0, "unshifted_actions": True, "watch": []}
         | {"lagged_rollouts": False},
         "curricula.SFL": {"score_epsilon": 0.0, "race": False, "unsolved": 0.0},

@@ -30,11 +30,18 @@ PAGE_WIDTH = 6.8
 """Inches. In a wider figure, 9-point text is hard to read in a window of 900 pixels."""
 
 # %% ../../nbs/api/utils/pictures.ipynb #1f5aeb80
+def _open_frame(figure: "Figure") -> None:
+    for ax in figure.axes[-1:]:
+        for side in {"top", "right"} & ax.spines.keys():
+            ax.spines[side].set_visible(False)
+
+
 def new_figure(width: float, height: float) -> "Figure":
     """A figure that a notebook shows once, as the result of a cell, and that needs no closing."""
     import matplotlib.pyplot as plt
 
     figure = plt.figure(figsize=(width, height), layout="constrained")
+    figure.add_axobserver(_open_frame)  # It is called for each new panel.
     plt.close(figure)
     return figure
 

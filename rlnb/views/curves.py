@@ -101,8 +101,7 @@ def label_steps(ax: Any, x: str = "step") -> None:
 
 
 def tidy(ax: Any) -> None:
-    """The look of every panel: two spines, and faint lines at its ticks."""
-    ax.spines[["top", "right"]].set_visible(False)
+    """The look of every panel: small labels, and faint lines at its ticks."""
     ax.grid(color="0.5", alpha=0.18, linewidth=0.6)
     ax.tick_params(labelsize=9)
 

@@ -69,14 +69,20 @@ def _measure(name: str, case: dict, measure: Callable[[], dict], command: list[s
 
 
 def measured(
-    name: str, case: dict, measure: Callable[[], dict], command: list[str] | None = None
+    name: str,
+    case: dict,
+    measure: Callable[[], dict],
+    command: list[str] | None = None,
+    cold: bool = True,
 ) -> dict:
-    """The row of a `case`, with what `measure` gives in a new process, where nothing is compiled.
+    """The row of a `case`, with what `measure` gives: if `cold`, in a new process.
 
     Given the `command`'s arguments, the row is stored, and one that was stored before is reused.
     """
     for row in stored_rows(name) if command else []:
         if case.items() <= row.items():
             return row
+    if not cold:
+        return _measure(name, case, measure, command)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_measure, name, case, measure, command).result()

@@ -4,17 +4,16 @@
 
 A return is the mean true reward of 200 greedy episodes, before a video that training never saw.
 R² is of a linear probe of x, which is all that the policy reads, on 300 episodes of random actions.
-With --save a row replaces the stored one, and seed 0 of the Denoised MDP in the video scene is
-filmed for the guide. Seconds include compiling.
+Stored runs are skipped. With --save, seed 10 of the Denoised MDP in the video scene is filmed for
+the guide. Tuning used other seeds.
 """
 
 import argparse
 import itertools
-import json
-import time
+from functools import partial
 from pathlib import Path
 
-from record import RESULTS, save_result
+from record import measured
 
 import rlnb
 
@@ -29,18 +28,14 @@ SCENES = {
 
 
 def measure(scene: str, method: str, seed: int, film: bool) -> dict:
-    began, cpu = time.perf_counter(), time.process_time()
     run = rlnb.preset(f"swingup-{method}", seed=seed, **SCENES[scene]).train(progress=False)
-    row = {"scene": scene, "method": method, "seed": seed}
-    row |= {"seconds": round(time.perf_counter() - began)}
-    row |= {"cpu_seconds": round(time.process_time() - cpu)}
     if film:
         known = run.env.replace(held_out=False)  # The decoder cannot draw the test's video.
         video = rlnb.film_model(run.policy, known, episodes=2, fps=5)["reconstructions"]
         video.save(GUIDES / "swing-up-reconstructions.gif")
     truthful = run.env.replace(noisy_sensor=False)  # It shows the same images.
     returns = run.evaluate(env=truthful, episodes=200, greedy=True).episode_return
-    return row | {
+    return {
         "return": round(float(returns.mean()), 1),
         "return_standard_error": round(float(returns.sem()), 2),
         "r2": rlnb.probe_latents(run.policy, run.env).round(3).to_dict(),
@@ -51,16 +46,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenes", nargs="+", choices=SCENES, default=SCENES)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12, 13, 14])
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
-    given, stored = parser.parse_args(), RESULTS / "swing_up.json"
-    for case in itertools.product(given.scenes, given.methods, given.seeds):
-        row = measure(*case, film=given.save and case == ("video", "denoised", 0))
-        print(row, flush=True)
-        if given.save:
-            old = json.loads(stored.read_text())["results"] if stored.exists() else []
-            rows = {(x["scene"], x["method"], x["seed"]): x for x in [*old, row]}
-            save_result("swing_up", [rows[key] for key in sorted(rows)], ["--save"])
+    given = parser.parse_args()
+    for values in itertools.product(given.scenes, given.methods, given.seeds):
+        job = partial(measure, *values, film=given.save and values == ("video", "denoised", 10))
+        case = dict(zip(("scene", "method", "seed"), values, strict=True))
+        measured("swing_up", case, job, ["--save"] if given.save else None, cold=False)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ from rlnb.learners.world_models.latent_policies import (
 )
 from rlnb.learners.world_models.model_loss import (
     LossWeights,
+    action_loss,
     loss_terms,
     model_loss,
     prior_loss,
@@ -80,6 +81,9 @@ def model_objective(
     loss, metrics = (learner.loss or model_loss)(terms, weights)
     if (weight := learner.prior_weight) is not None:
         loss += weight * prior_loss(flat.posteriors["x"], flat.priors["x"]).mean()
+    if (weight := learner.action_weight) is not None:
+        error = action_loss(model, seen.latents["x"], frames)
+        loss, metrics = loss + weight * error, metrics | {"action_loss": error}
     ending = state.terminates * termination_loss(model, flat.latents, rows.terminated).mean()
     return loss + ending, (metrics | {"ending_loss": ending}, seen.latents["x"])
 
@@ -283,6 +287,13 @@ class _DreamerOptions(WorldModelLearner):
         doc="KL balancing: the weight of a further KL of x, with no floor, that trains the prior "
         "and holds the posterior fixed. None leaves it out.",
     )
+    action_weight: float | None = option(
+        default=None,
+        low=0,
+        traced=True,
+        doc="The weight of inverse dynamics, which draws what the actions move into x. None leaves "
+        "it out.",
+    )
     reward_weight: float = option(
         default=1.0, low=0, traced=True, doc="The weight of the reward's squared error."
     )
@@ -429,7 +440,8 @@ class DreamerV1(_DreamerOptions):
             embedding_size=self.embedding_size,
             hidden=self.encoder_hidden,
         )
-        return WorldNetwork(spaces, encoder, self.dynamics(), decoder, self.reward_hidden, offset)
+        parts = encoder, self.dynamics(), decoder, self.reward_hidden, offset
+        return WorldNetwork(spaces, *parts, inverse=self.action_weight is not None)
 
     def policy_networks(self, spaces: Spaces) -> tuple[nn.Module, nn.Module]:
         """The actor's and the critics' flax modules."""

@@ -172,7 +172,7 @@ class _DreamerV3Options(WorldModelLearner):
         "for the options that you do not give.",
     )
     lr: float = option(
-        default=2e-3, low=0, traced=True, doc="The learning rate of the model and the critic."
+        default=3e-3, low=0, traced=True, doc="The learning rate of the model and the critic."
     )
     actor_lr: float = option(
         default=3e-4,
@@ -248,6 +248,8 @@ class DreamerV3(_DreamerV3Options):
     def transform(self, group: str) -> Any:
         """The optax optimiser of a group of weights."""
         rate = self.actor_lr if group == "actor" else self.lr
+        if self.size == "cpu" and group == "model":
+            return Optimizer(rate, "muon", max_grad_norm=100.0)
         return Optimizer(rate, partial(laprop, warm_up=50 if self.size == "cpu" else 1000))
 
     def with_params(self, state: DreamerV3State, params: Any) -> DreamerV3State:

@@ -45,8 +45,6 @@ def _axes(ax: Any, count: int, height: float) -> np.ndarray:
         ax = new_figure(PAGE_WIDTH, 0.5 + height * count).subplots(count, sharex=True)
     if len(axes := np.ravel(ax)) < count:
         raise ValueError(f"{count} panels need as many axes, and ax has {len(axes)}.")
-    for axis in axes:
-        axis.spines[["top", "right"]].set_visible(False)
     return axes
 
 

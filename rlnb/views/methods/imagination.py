@@ -115,7 +115,6 @@ def plot_imagined(imagined: Imagined, entries: Sequence[int] | None = None) -> "
         ax.plot(steps, np.where(gone, np.nan, futures), color=COLORS[0], alpha=0.4, linewidth=1)
         ax.plot(steps[0] + np.arange(len(truth)), truth, "x--", color="black", markevery=ends)
         ax.set_title(name, fontsize=9, parse_math=False)
-        ax.spines[["top", "right"]].set_visible(False)
         ax.tick_params(labelsize=9)
         ax.locator_params("x", integer=True)
     ax.set_ylim(-0.05, 1.05)

@@ -366,7 +366,6 @@ def plot_rewards(policy: Policy, episode: Trajectory, ax: Any) -> None:
         ax.plot(steps, values[steps], "v", color=COLORS[3], label="surprise", clip_on=False)
     ax.set(xlabel="step", ylabel="reward units")
     ax.locator_params("x", integer=True)
-    ax.spines[["top", "right"]].set_visible(False)
 
 
 def rewards_key(ax: Any) -> Marks:

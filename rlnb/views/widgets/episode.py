@@ -73,7 +73,6 @@ def plot_step(env: Env, policy: Policy, episode: Trajectory, step: int, ax: Any 
     plot_rewards(policy, episode, curves)
     curves.axvline(step, color="0.5", linewidth=1, label="this step")
     for axis in (observation, choice, curves):
-        axis.spines[["top", "right"]].set_visible(False)
         axis.tick_params(labelsize=9)
     curves.set_title(outcome(episode), fontsize=10, loc="right")
     figure: Figure = curves.get_figure(root=True)

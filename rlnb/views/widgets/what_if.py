@@ -113,7 +113,6 @@ def plot_futures(env: Env, episode: Trajectory, step: int, futures: Futures) -> 
         ax.set_title(f"{name}\n{summarize(group)}", fontsize=10, parse_math=False)
         ax.set(xlabel="step", ylabel="" if n else "return from there")
         ax.locator_params("x", integer=True)
-        ax.spines[["top", "right"]].set_visible(False)
         if n:
             ax.sharex(axes["returns 0"])
             ax.sharey(axes["returns 0"])

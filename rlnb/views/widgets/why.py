@@ -70,7 +70,6 @@ def _plot_bars(named: list[tuple[str, float]], most: float, ax: Any) -> None:
     ax.invert_yaxis()
     ax.locator_params("x", nbins=3)
     ax.tick_params(labelsize=9)
-    ax.spines[["top", "right"]].set_visible(False)
 
 
 def _named(env: Env, obs: Any, effects: Effects, drawn: int | None) -> list[tuple[str, float]]:
