@@ -275,16 +275,28 @@ class Replay(Store):
         )
 
     def draw(
-        self, key: jax.Array, count: int, length: int, part: Any = 0, whole: bool = False
+        self,
+        key: jax.Array,
+        count: int,
+        length: int,
+        part: Any = 0,
+        whole: bool = False,
+        recency: int = 1,
     ) -> tuple[tuple[Any, jax.Array, jax.Array], jax.Array]:
         """The index of drawn windows [length, count], and which of their steps exist.
 
         A window may run past the newest step, unless `whole` is set and there are `length` rows.
+        Its age, as a share of the stored rows, is a uniform number to the power `recency`.
         """
         size, envs = self.size[part], self.num_envs
         if self.priorities is None:
             starts = jnp.maximum(size - whole * (length - 1), 1)
             first, env = jnp.divmod(jax.random.randint(key, (count,), 0, starts * envs), envs)
+            if recency != 1:
+                age = (
+                    jax.random.uniform(jax.random.fold_in(key, 1), (count,), jnp.float32) ** recency
+                )
+                first = jnp.maximum(starts - 1 - (age * starts).astype(first.dtype), 0)
         elif whole and length > self.window:
             raise ValueError(f"These priorities are for windows of {self.window}, not {length}.")
         else:
@@ -308,7 +320,9 @@ class Replay(Store):
         lost = (slot >= 0) & ~is_newest & (age > self.finals.slots)
         return steps.replace(next_obs=next_obs, reward=jnp.where(lost, jnp.nan, steps.reward))
 
-    def sequences(self, key: jax.Array, count: int, length: int, part: Any = None) -> Transition:
+    def sequences(
+        self, key: jax.Array, count: int, length: int, part: Any = None, recency: int = 1
+    ) -> Transition:
         """Consecutive rows [length, count], which may span episodes. Needs `length` rows.
 
         With no `part`, each window comes from a random one. Any `normalizers` are applied.
@@ -316,7 +330,7 @@ class Replay(Store):
         if part is None:
             key, part_key = jax.random.split(key)
             part = jax.random.randint(part_key, (count,), 0, len(self.size))
-        steps = self.read(*self.draw(key, count, length, part, whole=True)[0])
+        steps = self.read(*self.draw(key, count, length, part, True, recency)[0])
         obs = self.scales.scale_obs(steps.obs)
         next_obs = None if self.finals is None else self.scales.scale_obs(steps.next_obs)
         return steps.replace(

@@ -28,14 +28,20 @@ SCENES = {
 
 
 def measure(scene: str, method: str, seed: int, film: bool) -> dict:
-    run = rlnb.preset(f"swingup-{method}", seed=seed, **SCENES[scene]).train(progress=False)
+    run = rlnb.preset(f"swingup-{method}", seed=seed, **SCENES[scene])
+    truthful = run.env.replace(noisy_sensor=False)  # It shows the same images.
+    halfway, returns = (
+        run.train(step, progress=False)
+        .evaluate(env=truthful, episodes=200, greedy=True)
+        .episode_return
+        for step in (50_000, 100_000)
+    )
     if film:
         known = run.env.replace(held_out=False)  # The decoder cannot draw the test's video.
         video = rlnb.film_model(run.policy, known, episodes=2, fps=5)["reconstructions"]
         video.save(GUIDES / "swing-up-reconstructions.gif")
-    truthful = run.env.replace(noisy_sensor=False)  # It shows the same images.
-    returns = run.evaluate(env=truthful, episodes=200, greedy=True).episode_return
     return {
+        "halfway_return": round(float(halfway.mean()), 1),
         "return": round(float(returns.mean()), 1),
         "return_standard_error": round(float(returns.sem()), 2),
         "r2": rlnb.probe_latents(run.policy, run.env).round(3).to_dict(),

@@ -121,7 +121,11 @@ def behaviour_terms(
 def dreamer_v3_loss(learner: "DreamerV3", key: jax.Array, state: Any) -> tuple[jax.Array, Any]:
     """The loss on a minibatch from replay, with its metrics and the next percentiles."""
     model, keys = learner.model(state), jax.random.split(key, 3)
-    frames = state.replay.sequences(keys[0], learner.minibatch_size, learner.sequence_length)
+    shape, recency = (
+        (learner.minibatch_size, learner.sequence_length),
+        3 if learner.size == "cpu" else 1,
+    )
+    frames = state.replay.sequences(keys[0], *shape, recency=recency)
     noise = jax.random.normal(keys[1], (*frames.reward.shape, model.noise_size), jnp.float32)
     seen = model.filter(frames, noise)
     terms, pair = model_terms(model, *merge_time((seen, frames))), (seen.posteriors, seen.priors)
@@ -153,6 +157,7 @@ _PAPER = {
     "imagined_frames": 64,
 }
 _PAPER |= {"gradient_steps": 16, "entropy_coef": 3e-4}
+_DISCRETE = {"gamma": 0.997, "actor_lr": 2e-3, "entropy_coef": 5e-3}
 
 # %% ../../../nbs/api/learners/world_models/dreamer_v3.ipynb #ad1fa8e6
 class _DreamerV3Options(WorldModelLearner):
@@ -178,7 +183,7 @@ class _DreamerV3Options(WorldModelLearner):
         default=3e-4,
         low=0,
         traced=True,
-        doc="The learning rate of the actor. With discrete actions the default is 1e-3.",
+        doc="The learning rate of the actor. With discrete actions the default is 2e-3.",
     )
     horizon: int = option(
         default=15, low=1, high=10**4, doc="The decisions in an imagined rollout."
@@ -187,7 +192,10 @@ class _DreamerV3Options(WorldModelLearner):
         default=6, low=2, high=10**4, doc="How many frames at each sequence's end start a rollout."
     )
     entropy_coef: float = option(
-        default=1e-3, low=0, traced=True, doc="The weight of the bonus for entropy."
+        default=1e-3,
+        low=0,
+        traced=True,
+        doc="The weight of the bonus for entropy. With discrete actions the default is 5e-3.",
     )
     free_nats: float = option(default=1.0, low=0, traced=True, doc="The floor on each frame's KL.")
     mask_actions: bool = mask_option()  # type: ignore[misc]
@@ -200,7 +208,7 @@ class _DreamerV3Options(WorldModelLearner):
 
     def fitted(self, spaces: Spaces) -> Self:
         """With the defaults for the paper's sizes, or else for discrete actions."""
-        own = {} if isinstance(spaces.action, gym.Box) else {"gamma": 0.997, "actor_lr": 1e-3}
+        own = {} if isinstance(spaces.action, gym.Box) else _DISCRETE
         return super().fitted(spaces).with_defaults(**(own if self.size == "cpu" else _PAPER))
 
 # %% ../../../nbs/api/learners/world_models/dreamer_v3.ipynb #98c7ef74
