@@ -286,7 +286,7 @@ class Replay(Store):
         """The index of drawn windows [length, count], and which of their steps exist.
 
         A window may run past the newest step, unless `whole` is set and there are `length` rows.
-        Its age, as a share of the stored rows, is a uniform number to the power `recency`.
+        Without priorities its age, as a share of all, is a uniform number to the power `recency`.
         """
         size, envs = self.size[part], self.num_envs
         if self.priorities is None:
@@ -325,7 +325,8 @@ class Replay(Store):
     ) -> Transition:
         """Consecutive rows [length, count], which may span episodes. Needs `length` rows.
 
-        With no `part`, each window comes from a random one. Any `normalizers` are applied.
+        With no `part`, each window comes from a random one. `recency` is as in `draw`. Any
+        `normalizers` are applied.
         """
         if part is None:
             key, part_key = jax.random.split(key)

@@ -102,7 +102,8 @@ class WarmStart:
             values |= {k: x for k, x in named.items() if not isinstance(x, dict)}  # Saved code.
         known = learner.option_names()
         learner = learner.with_defaults(**{k: x for k, x in values.items() if k in known})
-        return learner.fitted(spaces) if learner.offline else learner  # It may now have a memory.
+        refit = learner.offline or learner.has_world_model  # It may now have a memory, or a size.
+        return learner.fitted(spaces) if refit else learner
 
     def _copied(self, config: RunConfig, fresh: RunState, *, any_critic: bool) -> RunState:
         # The one difference between built-in networks that their shapes do not show.

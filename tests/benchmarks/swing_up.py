@@ -5,7 +5,7 @@
 A return is the mean true reward of 200 greedy episodes, before a video that training never saw.
 R² is of a linear probe of x, which is all that the policy reads, on 300 episodes of random actions.
 Stored runs are skipped. With --save, seed 10 of the Denoised MDP in the video scene is filmed for
-the guide. Tuning used other seeds.
+the guide, and that case is also stored with --seeds 15 16 17 18 19. Tuning used other seeds.
 """
 
 import argparse
@@ -50,9 +50,9 @@ def measure(scene: str, method: str, seed: int, film: bool) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scenes", nargs="+", choices=SCENES, default=SCENES)
+    parser.add_argument("--scenes", nargs="+", choices=SCENES, default=list(SCENES)[1:])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12, 13, 14])
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(10, 15))
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
     given = parser.parse_args()
     for values in itertools.product(given.scenes, given.methods, given.seeds):

@@ -55,7 +55,7 @@ class WorldModelState(struct.PyTreeNode):
     prefilled: jax.Array
     """The steps so far, up to `learning_starts`."""
     terminates: jax.Array
-    """Whether any episode has terminated. Until one has, no imagined one does."""
+    """Whether imagined episodes can terminate: once a real one has, or with a trained head."""
     spaces: Spaces = struct.field(pytree_node=False)
     """The environment's observation and action spaces."""
 
@@ -155,6 +155,17 @@ class WorldModelLearner(Learner):
     @abstractmethod
     def latent_value(self, state: Any, latents: Latents) -> jax.Array:
         """The critic's estimate of the discounted rewards that follow `latents`."""
+
+    @abstractmethod
+    def transform(self, group: str) -> Any:
+        """The optax optimiser of a group of weights."""
+
+    def with_params(self, state: Any, params: Any) -> Any:
+        """`state` with other weights, and fresh optimisers for them."""
+        optimizer = {group: self.transform(group).init(x) for group, x in params.items()}
+        # The ending head's biases start at 0, so any others show that it has learnt.
+        learnt = [x.any() for x in jax.tree.leaves(params["model"]["ending"]) if x.ndim == 1]
+        return state.replace(params=params, optimizer=optimizer, terminates=jnp.stack(learnt).any())
 
     def empty_state(self, spaces: Spaces) -> WorldModelState:
         """A state with an empty buffer and no weights. Refuses what a held action would spoil."""

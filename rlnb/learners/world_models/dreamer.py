@@ -469,11 +469,10 @@ class DreamerV1(_DreamerOptions):
         )
         return self.with_params(state, params)
 
-    def with_params(self, state: DreamerState, params: Any) -> DreamerState:
-        """`state` with other weights, and fresh optimisers for them."""
-        optimizer = {group: self.transform(group).init(x) for group, x in params.items()}
+    def with_params(self, state: DreamerState, params: Any) -> Any:
+        """Also copies the critics, for SAC."""
         target = params["critic"] if self.policy_learner == "sac" else None
-        return state.replace(params=params, optimizer=optimizer, target=target)
+        return super().with_params(state.replace(target=target), params)
 
     def model(self, state: DreamerState) -> WorldModel:
         return WorldModel(state.params["model"], self.world_network(state.spaces))

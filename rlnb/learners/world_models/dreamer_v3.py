@@ -173,8 +173,8 @@ class _DreamerV3Options(WorldModelLearner):
     sequence_length: int = 16
     size: Literal["cpu", "1m", "12m", "25m", "200m"] = option(
         default="cpu",
-        doc="The networks. Any but `cpu` is one of the paper's, and also takes the paper's values "
-        "for the options that you do not give.",
+        doc="The networks. Any but `cpu` is one of the paper's, and also takes the paper's rates "
+        "and batches, unless you give them.",
     )
     lr: float = option(
         default=3e-3, low=0, traced=True, doc="The learning rate of the model and the critic."
@@ -234,7 +234,7 @@ class DreamerV3(_DreamerV3Options):
         hidden = (size.width,) * size.layers
         return {k: NormedMLP(hidden, n) for k, n in (outputs | {"critic": size.atoms}).items()}
 
-    def init(self, key: jax.Array, spaces: Spaces) -> DreamerV3State:
+    def init(self, key: jax.Array, spaces: Spaces) -> Any:
         """New weights, and an empty replay buffer."""
         space, network = spaces.action, self.world_network(spaces)
         if is_composite(space) or (isinstance(space, gym.Box) and not is_bounded(space).all()):
@@ -260,10 +260,9 @@ class DreamerV3(_DreamerV3Options):
             return Optimizer(rate, "muon", max_grad_norm=100.0)
         return Optimizer(rate, partial(laprop, warm_up=50 if self.size == "cpu" else 1000))
 
-    def with_params(self, state: DreamerV3State, params: Any) -> DreamerV3State:
-        """`state` with these weights, a copy of the critic, and new optimisers."""
-        optimizer = {group: self.transform(group).init(x) for group, x in params.items()}
-        return state.replace(params=params, optimizer=optimizer, target=params["critic"])
+    def with_params(self, state: DreamerV3State, params: Any) -> Any:
+        """Also copies the critic."""
+        return super().with_params(state.replace(target=params["critic"]), params)
 
     def model(self, state: DreamerV3State) -> CategoricalModel:
         return CategoricalModel(state.params["model"], self.world_network(state.spaces))
