@@ -53,6 +53,8 @@ LABELS = {
     "buffer_learnability_before": "learnability of the buffer",
     "buffer_success_before": "success rate of the buffer",
     "sampled_learnability_mean": "learnability of random levels",
+    "buffer_learnability_after": "learnability of the last buffer",
+    "buffer_success_after": "success rate of the last buffer",
     "sampled_success_mean": "success rate of random levels",
 }
 _EVALUATED = re.compile(r"eval/(?:(random|train|size/.+|level/.+)/)?([^/]+)")

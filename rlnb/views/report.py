@@ -108,7 +108,7 @@ def write_report(
     """Writes the report as an HTML file, and returns its path, which shows as a link."""
     if (path := Path(path).expanduser()).is_dir():  # Before the work, which takes a while.
         raise ValueError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
-    title = f"{type(policy.learner).__name__} on {env!r}"
+    title = f"{type(policy.learner).__name__}, tested on {env!r}"
     note = "Training episodes are on the curriculum's levels, which may be harder than random ones."
     note += " Results on random and on named levels are from evaluations."
     try:
