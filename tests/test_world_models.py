@@ -186,7 +186,8 @@ def test_the_swing_up_presets_have_one_budget_and_as_many_weights():
 
     denoised, dreamer = facts("denoised"), facts("dreamer")
     assert denoised[0] == dreamer[0] and 1 <= dreamer[2] / denoised[2] < 1.02
-    assert {k for k, x in dreamer[1].items() if denoised[1][k] != x} == {"x_size", "kl_weight"}
+    differing = {k for k, x in dreamer[1].items() if denoised[1][k] != x}
+    assert differing == {"x_size", "kl_weight", "action_weight"}
 
 
 @pytest.mark.slow

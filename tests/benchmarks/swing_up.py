@@ -4,8 +4,8 @@
 
 A return is the mean true reward of 200 greedy episodes, before a video that training never saw.
 R² is of a linear probe of x, which is all that the policy reads, on 300 episodes of random actions.
-Stored runs are skipped. With --save, seed 10 of the Denoised MDP in the video scene is filmed for
-the guide, and that case is also stored with --seeds 15 16 17 18 19. Tuning used other seeds.
+Stored runs are skipped. Dreamer's are of seeds 10 to 14, and the Denoised MDP's of 20 to 24, or to
+29 in the video scene. Neither was tuned on its own. With --save, one run is filmed for the guide.
 """
 
 import argparse
@@ -52,11 +52,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenes", nargs="+", choices=SCENES, default=list(SCENES)[1:])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(10, 15))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(20, 25))
     parser.add_argument("--save", action="store_true", help="write the result to data/benchmarks")
     given = parser.parse_args()
     for values in itertools.product(given.scenes, given.methods, given.seeds):
-        job = partial(measure, *values, film=given.save and values == ("video", "denoised", 10))
+        job = partial(measure, *values, film=given.save and values == ("video", "denoised", 20))
         case = dict(zip(("scene", "method", "seed"), values, strict=True))
         measured("swing_up", case, job, ["--save"] if given.save else None, cold=False)
 
