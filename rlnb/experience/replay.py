@@ -293,10 +293,8 @@ class Replay(Store):
             starts = jnp.maximum(size - whole * (length - 1), 1)
             first, env = jnp.divmod(jax.random.randint(key, (count,), 0, starts * envs), envs)
             if recency != 1:
-                age = (
-                    jax.random.uniform(jax.random.fold_in(key, 1), (count,), jnp.float32) ** recency
-                )
-                first = jnp.maximum(starts - 1 - (age * starts).astype(first.dtype), 0)
+                drawn = jax.random.uniform(jax.random.fold_in(key, 1), (count,), jnp.float32)
+                first = jnp.maximum(starts - 1 - (drawn**recency * starts).astype(first.dtype), 0)
         elif whole and length > self.window:
             raise ValueError(f"These priorities are for windows of {self.window}, not {length}.")
         else:

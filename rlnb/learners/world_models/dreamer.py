@@ -23,7 +23,7 @@ from ...core.spaces import Spaces, is_bounded
 from ...core.transition import Rollout, Transition
 from ..off_policy.base import averaged_steps
 from ..optimizers import Optimizer, checked_method, gradient_step, linear_decay
-from .base import WorldModelLearner, WorldModelState
+from .base import State, WorldModelLearner, WorldModelState
 from rlnb.learners.world_models.latent_policies import (
     Agent,
     Critics,
@@ -469,7 +469,7 @@ class DreamerV1(_DreamerOptions):
         )
         return self.with_params(state, params)
 
-    def with_params(self, state: DreamerState, params: Any) -> Any:
+    def with_params(self, state: State, params: Any) -> State:
         """Also copies the critics, for SAC."""
         target = params["critic"] if self.policy_learner == "sac" else None
         return super().with_params(state.replace(target=target), params)

@@ -24,7 +24,7 @@ from ...core.spaces import Spaces, is_bounded, is_composite
 from ...core.transition import Rollout, Transition
 from ..off_policy.base import averaged_steps
 from ..optimizers import Optimizer, gradient_step
-from .base import WorldModelLearner, WorldModelState
+from .base import State, WorldModelLearner, WorldModelState
 from .model_loss import termination_loss
 from rlnb.learners.world_models.v3_losses import (
     balanced_kl,
@@ -121,11 +121,8 @@ def behaviour_terms(
 def dreamer_v3_loss(learner: "DreamerV3", key: jax.Array, state: Any) -> tuple[jax.Array, Any]:
     """The loss on a minibatch from replay, with its metrics and the next percentiles."""
     model, keys = learner.model(state), jax.random.split(key, 3)
-    shape, recency = (
-        (learner.minibatch_size, learner.sequence_length),
-        3 if learner.size == "cpu" else 1,
-    )
-    frames = state.replay.sequences(keys[0], *shape, recency=recency)
+    shape = learner.minibatch_size, learner.sequence_length
+    frames = state.replay.sequences(keys[0], *shape, recency=3 if learner.size == "cpu" else 1)
     noise = jax.random.normal(keys[1], (*frames.reward.shape, model.noise_size), jnp.float32)
     seen = model.filter(frames, noise)
     terms, pair = model_terms(model, *merge_time((seen, frames))), (seen.posteriors, seen.priors)
@@ -234,7 +231,7 @@ class DreamerV3(_DreamerV3Options):
         hidden = (size.width,) * size.layers
         return {k: NormedMLP(hidden, n) for k, n in (outputs | {"critic": size.atoms}).items()}
 
-    def init(self, key: jax.Array, spaces: Spaces) -> Any:
+    def init(self, key: jax.Array, spaces: Spaces) -> DreamerV3State:
         """New weights, and an empty replay buffer."""
         space, network = spaces.action, self.world_network(spaces)
         if is_composite(space) or (isinstance(space, gym.Box) and not is_bounded(space).all()):
@@ -260,7 +257,7 @@ class DreamerV3(_DreamerV3Options):
             return Optimizer(rate, "muon", max_grad_norm=100.0)
         return Optimizer(rate, partial(laprop, warm_up=50 if self.size == "cpu" else 1000))
 
-    def with_params(self, state: DreamerV3State, params: Any) -> Any:
+    def with_params(self, state: State, params: Any) -> State:
         """Also copies the critic."""
         return super().with_params(state.replace(target=params["critic"]), params)
 

@@ -96,7 +96,7 @@ def action_loss(model: WorldModel, x: Latent, frames: Transition) -> jax.Array:
     before, rows = merge_time((jax.tree.map(lambda part: jnp.roll(part, 1, 0), x), frames))
     inferred = model.inferred_action(before, rows.obs)
     errors = 0.5 * ((inferred - rows.action.reshape(inferred.shape)) ** 2).sum(-1)
-    return (errors.reshape(frames.reward.shape) * ~frames.episode_start)[1:].mean()
+    return jnp.mean((errors.reshape(frames.reward.shape) * ~frames.episode_start)[1:])
 
 # %% ../../../nbs/api/learners/world_models/model_loss.ipynb #07c10e5d
 def model_loss(errors: LossTerms, weights: LossWeights) -> tuple[jax.Array, dict[str, jax.Array]]:
